@@ -22,7 +22,7 @@ const AFTER_THE_GAP: u64 = 1 << 56;
 /// A flight's part in this shard.
 struct Part<'a> {
     flight: Arc<Flight<'a>>,
-    warps: FxHashMap<WarpIndex, Warp>,
+    warps: FxHashMap<WarpIndex, Box<Warp>>,
     batch: Batch,
     awaited: Awaited,
 }
@@ -158,7 +158,7 @@ impl<'a, 'b> Drain<'a, 'b> {
             visit.stamp = self.reader.take(at + 2)?;
         }
         let units = 1 + stretch.words * ROW_UNITS;
-        let warp = warps.entry(index).or_insert_with(|| Warp::new(&flight.launch, index, visit.stamp));
+        let warp = warps.entry(index).or_insert_with(|| Box::new(Warp::new(&flight.launch, index, visit.stamp)));
         if warp.halted & Mask::from(visit.mask) != 0 {
             return Some(units);
         }
@@ -170,7 +170,7 @@ impl<'a, 'b> Drain<'a, 'b> {
             if flight.running.fetch_sub(1, Ordering::AcqRel) == 1 {
                 shared.flights().remove(&number);
             }
-        } else if warp.is_chunk_long() && warp.cut(flight, batch, 0).is_err() {
+        } else if warp.is_chunk_long && warp.cut(flight, batch, 0).is_err() {
             shared.stop();
         }
         if batch.bytes() >= flight.sink.batch_bytes() || batch.steps() >= FRAME_STEPS {

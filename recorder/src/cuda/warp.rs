@@ -36,17 +36,22 @@ struct Place {
     jump: bool,
 }
 
+/// What every record needs comes first, so that one with no rows touches a single line of the cache.
+#[repr(C, align(64))]
 pub struct Warp {
     /// The lanes that have not exited.
     pub running: Mask,
     /// Lanes whose last record was left unfinished by a fault.
     pub halted: Mask,
-    pub underway: Underway,
-    /// Records whose values are in the builder and whose instructions are not, and how many instructions they have.
+    /// Records whose values are in the builder and whose instructions are not.
     visits: Vec<Visit>,
-    visited_steps: u32,
+    /// The instructions in the open chunk, with theirs.
+    steps: u32,
+    /// Whether it is time to end that chunk.
+    pub is_chunk_long: bool,
     builder: Builder,
     places: Vec<Place>,
+    pub underway: Underway,
 }
 
 fn has_nan(values: &[u64], scalar: Scalar, bytes: u8) -> bool {
@@ -76,7 +81,7 @@ impl Warp {
     pub fn new(launch: &Launch, index: WarpIndex, stamp: u64) -> Self {
         let (underway, visits, places) = Default::default();
         let (running, builder) = (launch.lanes_of(index), Builder::new(launch, index, stamp));
-        Self { running, halted: 0, underway, visits, visited_steps: 0, builder, places }
+        Self { running, halted: 0, underway, visits, steps: 0, is_chunk_long: false, builder, places }
     }
 
     /// Adds a record, whose rows start at the cell `at`. `held` is room for the words of an instruction.
@@ -103,10 +108,12 @@ impl Warp {
             self.add_values(rows, held, mask, transfers);
         }
         self.visits.push(visit);
-        self.visited_steps += stretch.steps;
+        self.steps += stretch.steps;
         if self.visits.len() == VISITS {
             self.catch_up(transfers.flight);
         }
+        let has_grown = !stretch.rows.is_empty() || self.visits.is_empty();
+        self.is_chunk_long = self.steps >= CHUNK_STEPS || has_grown && self.bytes() >= CHUNK_BYTES;
         if stretch.exits {
             self.running &= !mask;
         }
@@ -137,7 +144,7 @@ impl Warp {
         for visit in visits.drain(..) {
             self.follow(&flight.code.stretches[visit.stretch as usize], visit, None);
         }
-        (self.visits, self.visited_steps) = (visits, 0);
+        (self.visits, self.steps) = (visits, self.builder.steps());
     }
 
     /// Adds the instructions of a record, or only so many if a fault left it unfinished.
@@ -158,6 +165,12 @@ impl Warp {
     /// Notes that these lanes have gone on from their places. With `all`, so have the other lanes' jumps, or they
     /// would be ordered after a synchronisation that they came before.
     fn leave(&mut self, mask: Mask, all: bool) {
+        if let [place] = &self.places[..]
+            && place.mask == mask
+        {
+            self.builder.run(place.instruction, place.jump.into(), mask);
+            return self.places.clear();
+        }
         self.places.retain_mut(|place| {
             if place.jump && (all || place.mask & mask != 0) {
                 self.builder.run(place.instruction, 1, place.mask);
@@ -185,15 +198,12 @@ impl Warp {
         self.builder.bytes() + 2 * self.visits.len()
     }
 
-    pub fn is_chunk_long(&self) -> bool {
-        self.builder.steps() + self.visited_steps >= CHUNK_STEPS || self.bytes() >= CHUNK_BYTES
-    }
-
     /// Ends the open chunk. The next one starts no earlier than this stamp.
     pub fn cut(&mut self, flight: &Flight, batch: &mut Batch, stamp: u64) -> gtrace_format::Result<()> {
         self.catch_up(flight);
         let result = self.builder.cut(&flight.code.program, &flight.launch, batch);
         self.builder.stamp(stamp);
+        (self.steps, self.is_chunk_long) = (0, false);
         result
     }
 
