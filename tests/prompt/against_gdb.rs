@@ -98,6 +98,14 @@ fn cpp_collections_match_gdb() {
 }
 
 #[test]
+fn cpp_wrappers_match_gdb() {
+    let names = "some none first last pair sharer empty watcher expired counter view part bare whole flags unset";
+    let prints: String = names.split(' ').map(|name| format!("print {name}\n")).collect();
+    let types = "whatis sizes\nprint sizeof(std::pair<unsigned short, long long>)";
+    compare("c++ -std=c++20", "wrappers.cpp", &format!("break wrappers.cpp:@ready\nrun\n{prints}{types}"));
+}
+
+#[test]
 fn cpp_names_match_gdb() {
     compare("c++", "names.cpp", include_str!("../programs/prompt/names.gdb"));
 }

@@ -92,6 +92,14 @@ fn fortran_follows_its_own_rules() {
     );
 }
 
+/// gdb counts from 1 with libstdc++ 12.
+#[test]
+fn a_tuple_is_numbered_as_std_get_numbers_it() {
+    let shown =
+        "std::tuple containing = {[0] = 1, [1] = {<No data fields>}, [2] = std::tuple containing = {[0] = 2.5}}";
+    assert_prints("c++ -std=c++20", "wrappers.cpp", ("ready", "row[0] == 1"), &[("tuple", shown)]);
+}
+
 #[test]
 fn the_size_of_a_collection_needs_no_call() {
     let answers = [("i", "4"), ("ages.size() * 10 + chain.size()", "32"), ("none.empty() && !names.empty()", "true")];

@@ -7,6 +7,7 @@ use std::path::Path;
 use gtrace_format::model::{FunctionId, Piece, ScopeKind, SourceLine, Space, Storage, Type, TypeId, Variable};
 use rustc_hash::FxHashSet;
 
+use super::declaration::respelled;
 use super::evaluate::Word;
 use super::operators::Typed;
 use super::place::Place;
@@ -15,12 +16,12 @@ use super::{Context, Ty};
 
 const ANONYMOUS: &str = "(anonymous namespace)::";
 
-/// Whether two C++ names are equal but for spaces and anonymous namespaces.
+/// Whether two C++ names are equal but for spaces, anonymous namespaces and the spelling of integer types.
 pub(super) fn same_name(a: &str, b: &str) -> bool {
     fn letters(name: &str) -> impl Iterator<Item = u8> {
         name.split(ANONYMOUS).flat_map(str::bytes).filter(|byte| *byte != b' ')
     }
-    letters(a).eq(letters(b))
+    letters(&respelled(a)).eq(letters(&respelled(b)))
 }
 
 /// `a::b<c::d>::e` gives `a::b<c::d>`.

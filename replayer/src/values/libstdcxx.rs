@@ -7,6 +7,7 @@ pub(super) const ARRAY: Path = &["_M_elems"];
 pub(super) const STRING: Path = &["_M_dataplus", "_M_p"];
 pub(super) const STRING_LENGTH: Path = &["_M_string_length"];
 pub(super) const UNIQUE: Path = &["_M_t", "_M_t", "_M_head_impl"];
+pub(super) const OPTIONAL: Path = &["_M_payload", "_M_payload", "_M_value"];
 /// The pointer of a `shared_ptr` or a `span`.
 pub(super) const POINTER: Path = &["_M_ptr"];
 

@@ -31,6 +31,7 @@ mod types;
 mod value;
 mod vectors;
 mod virtual_bases;
+mod wrappers;
 
 pub use containers::Elements;
 pub use error::Error;

@@ -187,7 +187,7 @@ impl Printer<'_> {
             }
             _ if let Some(missing) = value.absence().filter(|_| !is_empty_class(&value.ty)) => self.put(missing),
             _ if !too_deep && let Some(contents) = Contents::of(value, self.target) => self.contents(&contents, depth),
-            _ if !too_deep && self.collection(value, depth).is_some() => {}
+            _ if !too_deep && self.collection(value, depth).or_else(|| self.wrapper(value, depth)).is_some() => {}
             _ if !too_deep && self.language == Language::Fortran && self.fortran(value, depth) => {}
             _ if !too_deep && self.language == Language::Rust && self.rust(value, depth) => {}
             (_, Some(number)) => match value.stored(number) {
@@ -331,24 +331,29 @@ impl Printer<'_> {
         self.put(format_args!("{}{close}", if index < count { "..." } else { "" }));
     }
 
+    /// The characters of a library's string, which ends at its length and not at a zero.
+    pub fn text(&mut self, text: &Value) {
+        self.put(strings::show(&text.bytes, (text.bytes.len() as u64) < text.ty.size(), self.style, '"'));
+    }
+
+    /// The array that a library's container holds, after its description, unless it is empty.
+    pub fn elements(&mut self, elements: &Value, depth: usize) {
+        if let Shape::Array { element, count: Some(count @ 1..) } = elements.ty.plain() {
+            self.put(" = ");
+            self.array(elements, element, *count, BRACES, depth);
+        }
+    }
+
     fn contents(&mut self, contents: &Contents, depth: usize) {
         match contents {
-            Contents::String(text) => {
-                self.put(strings::show(&text.bytes, (text.bytes.len() as u64) < text.ty.size(), self.style, '"'));
-            }
+            Contents::String(text) => self.text(text),
             Contents::Vector(elements, length, capacity) => {
                 self.put(format_args!("std::vector of length {length}, capacity {capacity}"));
-                if let Shape::Array { element, count: Some(1..) } = elements.ty.plain() {
-                    self.put(" = ");
-                    self.array(elements, element, *length, BRACES, depth);
-                }
+                self.elements(elements, depth);
             }
             Contents::Slice(elements, name, length) => {
                 self.put(format_args!("{name}(size={length})"));
-                if let Shape::Array { element, count: Some(1..) } = elements.ty.plain() {
-                    self.put(" = ");
-                    self.array(elements, element, *length, BRACES, depth);
-                }
+                self.elements(elements, depth);
             }
             Contents::Unique(pointer) => {
                 let pointee = pointer.ty.pointee().map(|(ty, _)| ty.name(Language::Cpp)).unwrap_or_default();
