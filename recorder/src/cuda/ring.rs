@@ -58,6 +58,17 @@ pub struct Shared<'a> {
 
 #[allow(unsafe_code)]
 impl<'a> Shared<'a> {
+    /// Makes the rings of so many shards, with room for this many bytes of snapshots.
+    pub fn new(shards: usize, snapshots: u64) -> io::Result<Self> {
+        let file = memory_file()?;
+        file.set_len(ring_offset(shards) as u64 + snapshots.next_multiple_of(4096))?;
+        let (map, (flights, launched, ending, ended, stopped, progress)) =
+            (MmapRaw::map_raw(&file)?, Default::default());
+        // Older kernels refuse this, and the drain then takes its page faults as it goes.
+        let _ = map.advise_range(memmap2::Advice::PopulateWrite, 0, ring_offset(shards));
+        Ok(Self { file, map, shards, flights, launched, ending, ended, stopped, progress })
+    }
+
     pub fn control(&self, shard: usize) -> &Control {
         // SAFETY: the map is aligned, long enough and lives as long as `self`; all access to it is atomic.
         unsafe { &*self.map.as_ptr().add(shard.min(self.shards - 1) * HOST_CONTROL_BYTES).cast() }
@@ -121,16 +132,9 @@ impl<'scope, 'a: 'scope> Ring<'scope, 'a> {
         shards: usize,
         snapshots: u64,
     ) -> Result<Self, Refusal> {
-        let file = memory_file()?;
-        file.set_len(ring_offset(shards) as u64 + snapshots.next_multiple_of(4096))?;
-        let order =
-            Order::Ring { path: path_of(file.as_raw_fd()), device_bytes: (DEVICE_BYTES + DEVICE_ALIGNMENT) as u64 };
-        let [mapped, allocated, ..] = agent.order(&order)?.numbers;
-        let (map, (flights, launched, ending, ended, stopped, progress)) =
-            (MmapRaw::map_raw(&file)?, Default::default());
-        // Older kernels refuse this, and the drain then takes its page faults as it goes.
-        let _ = map.advise_range(memmap2::Advice::PopulateWrite, 0, ring_offset(shards));
-        let shared = Arc::new(Shared { file, map, shards, flights, launched, ending, ended, stopped, progress });
+        let shared = Arc::new(Shared::new(shards, snapshots)?);
+        let (path, device_bytes) = (path_of(shared.file.as_raw_fd()), (DEVICE_BYTES + DEVICE_ALIGNMENT) as u64);
+        let [mapped, allocated, ..] = agent.order(&Order::Ring { path, device_bytes })?.numbers;
         let mut bytes = vec![0; DISCARDED];
         bytes[STAMPS] = 2;
         for shard in 0..shards {

@@ -1,5 +1,8 @@
 //! Turns one shard's records into streams, and compresses them.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
