@@ -1,7 +1,10 @@
 //! Names as the user writes them: demangled, with their namespaces, without parameters.
 
+use std::sync::LazyLock;
+
 use cpp_demangle::{DemangleOptions, Symbol};
 use gimli::constants as dw;
+use regex::Regex;
 
 use super::entry::Entry;
 
@@ -55,6 +58,13 @@ fn prefix(entry: Entry) -> String {
     names.iter().rev().flat_map(|name| [name, "::"]).collect()
 }
 
+/// GCC's `long unsigned int` in the arguments of a template, as people and demanglers spell it: `unsigned long`.
+fn respelled(name: String) -> String {
+    static INTEGER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\b(long long|long|short) (unsigned )?int\b").expect("it is valid"));
+    if name.contains(" int") { INTEGER.replace_all(&name, "$2$1").into_owned() } else { name }
+}
+
 /// The full name of a type, a function or a global; empty if it has none.
 pub fn qualified_name(entry: Entry) -> String {
     let (prefix, name) = (prefix(entry), entry.name());
@@ -63,7 +73,7 @@ pub fn qualified_name(entry: Entry) -> String {
     let demangled = mangled.filter(|_| !entry.is_aggregate()).map(|symbol| demangle(&symbol));
     match (demangled.filter(|name| !name.starts_with("_Z")), name) {
         (Some(demangled), _) => demangled,
-        (None, Some(name)) => prefix + &demangle(&name),
+        (None, Some(name)) => respelled(prefix + &demangle(&name)),
         (None, None) => String::new(),
     }
 }

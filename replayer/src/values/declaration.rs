@@ -1,10 +1,6 @@
 //! Types as text: C declarations for `whatis`, and whole definitions for `ptype`.
 
-use std::borrow::Cow;
-use std::sync::LazyLock;
-
 use gtrace_format::model::{Aggregate, Qualifier, Space};
-use regex::Regex;
 
 use super::{Language, Shape, Ty};
 
@@ -36,11 +32,17 @@ fn qualifier_word(qualifier: Qualifier) -> &'static str {
     }
 }
 
-/// A type's name in gdb's spelling: `unsigned long` for `long unsigned int`, in the arguments of templates too.
-pub(super) fn respelled(name: &str) -> Cow<'_, str> {
-    static INTEGER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\b(long long|long|short) (unsigned )?int\b").expect("it is valid"));
-    if name.contains(" int") { INTEGER.replace_all(name, "$2$1") } else { name.into() }
+/// A base type's name in gdb's spelling: `unsigned long` for `long unsigned int`.
+fn base_name(name: &str) -> &str {
+    match name {
+        "short int" => "short",
+        "long int" => "long",
+        "long long int" => "long long",
+        "short unsigned int" => "unsigned short",
+        "long unsigned int" => "unsigned long",
+        "long long unsigned int" => "unsigned long long",
+        _ => name,
+    }
 }
 
 fn spaced(left: &str, right: &str) -> String {
@@ -99,7 +101,7 @@ impl Speller {
 
     fn specifier(&mut self, ty: &Ty, detail: Detail) -> String {
         let (keyword, name) = match ty.shape() {
-            Shape::Base { name, .. } => return respelled(name).into_owned(),
+            Shape::Base { name, .. } => return base_name(name).to_owned(),
             Shape::Typedef { name, .. } => return name.clone(),
             Shape::Aggregate { keyword: Aggregate::Struct, name, .. } => ("struct", name),
             Shape::Aggregate { keyword: Aggregate::Class, name, .. } => ("class", name),
@@ -107,7 +109,6 @@ impl Speller {
             Shape::Enumeration { name, .. } => ("enum", name),
             _ => return "void".to_owned(),
         };
-        let name = &respelled(name).into_owned();
         let indent = match detail {
             Detail::Definition => 0,
             Detail::Member(indent) if name.is_empty() => indent,

@@ -7,7 +7,6 @@ use std::path::Path;
 use gtrace_format::model::{FunctionId, Piece, ScopeKind, SourceLine, Space, Storage, Type, TypeId, Variable};
 use rustc_hash::FxHashSet;
 
-use super::declaration::respelled;
 use super::evaluate::Word;
 use super::operators::Typed;
 use super::place::Place;
@@ -16,16 +15,16 @@ use super::{Context, Ty};
 
 const ANONYMOUS: &str = "(anonymous namespace)::";
 
-/// Whether two C++ names are equal but for spaces, anonymous namespaces and the spelling of integer types.
+/// Whether two C++ names are equal but for spaces and anonymous namespaces.
 pub(super) fn same_name(a: &str, b: &str) -> bool {
     fn letters(name: &str) -> impl Iterator<Item = u8> {
         name.split(ANONYMOUS).flat_map(str::bytes).filter(|byte| *byte != b' ')
     }
-    letters(&respelled(a)).eq(letters(&respelled(b)))
+    letters(a).eq(letters(b))
 }
 
 /// `a::b<c::d>::e` gives `a::b<c::d>`.
-fn namespace_of(name: &str) -> Option<&str> {
+pub(super) fn namespace_of(name: &str) -> Option<&str> {
     let mut depth = 0;
     name.bytes().enumerate().rev().find_map(|(at, byte)| {
         depth += i32::from(matches!(byte, b'>' | b')')) - i32::from(matches!(byte, b'<' | b'('));

@@ -13,6 +13,7 @@ mod expression;
 mod floats;
 mod fortran;
 mod globals;
+mod layout;
 mod lex;
 mod library;
 mod libstdcxx;

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use gtrace_format::model::{Encoding, Space};
 
 use super::floats::Float;
+use super::globals::namespace_of;
 use super::library::Contents;
 use super::strings::{self, Text, escaped};
 use super::types::Number;
@@ -136,9 +137,14 @@ fn is_empty_class(ty: &Ty) -> bool {
 }
 
 /// The name of an enum's value, or its flags, or the number.
-fn enumerator(enumerators: &[(String, i64)], value: i64, mask: i64) -> String {
+fn enumerator((tag, enumerators): (&str, &[(String, i64)]), value: i64, mask: i64) -> String {
+    // Those of a plain enum belong to the scope around it.
+    let qualified = |name: &str| match namespace_of(tag).filter(|_| !name.contains("::")) {
+        Some(scope) => format!("{scope}::{name}"),
+        None => name.to_owned(),
+    };
     if let Some((name, _)) = enumerators.iter().find(|(_, known)| (known ^ value) & mask == 0) {
-        return name.clone();
+        return qualified(name);
     }
     if value <= 0 || enumerators.iter().any(|(_, known)| *known < 0 || known.count_ones() > 1) {
         return value.to_string();
@@ -147,7 +153,7 @@ fn enumerator(enumerators: &[(String, i64)], value: i64, mask: i64) -> String {
     for (name, flag) in enumerators {
         if left & flag != 0 {
             left &= !flag;
-            names.push(name.clone());
+            names.push(qualified(name));
         }
     }
     names.extend((left != 0).then(|| format!("unknown: {left:#x}")));
@@ -248,8 +254,8 @@ impl Printer<'_> {
             (Some(Format::Address), ..) => self.address(number.widen(bits), self.target.context().launch.native),
             (Some(_), ..) => decimal,
             (None, Shape::Pointer { target, space, .. }, _) => return self.pointer(target, *space, bits as u64),
-            (None, Shape::Enumeration { enumerators, .. }, _) => {
-                enumerator(enumerators, number.widen(bits) as i64, (u128::MAX >> spare) as i64)
+            (None, Shape::Enumeration { name, enumerators, .. }, _) => {
+                enumerator((name, enumerators), number.widen(bits) as i64, (u128::MAX >> spare) as i64)
             }
             (None, Shape::Base { encoding: Encoding::Boolean, .. }, _) if bits < 2 => (bits == 1).to_string(),
             _ if is_character(&value.ty) => character(bits as u8, is_signed),

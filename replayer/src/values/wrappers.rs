@@ -2,7 +2,6 @@
 
 use gtrace_format::model::Scalar;
 
-use super::declaration::respelled;
 use super::library::member;
 use super::libstdcxx::{OPTIONAL, POINTER};
 use super::print::Printer;
@@ -41,7 +40,7 @@ impl Printer<'_> {
 
     /// Shows a value if it is of one of these types, and the trace has the members that say what it holds.
     pub fn wrapper(&mut self, object: &Value, depth: usize) -> Option<()> {
-        let name = respelled(object.ty.tag()?);
+        let name = object.ty.tag()?;
         let part = |path: &[&str]| member(object, path);
         let number = |path: &[&str]| u64::try_from(part(path)?.as_integer().ok()?).ok();
         match name.strip_prefix("std::")?.split_once('<')?.0 {

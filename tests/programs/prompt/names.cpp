@@ -46,6 +46,18 @@ int twice(const char *text, ...) {
   return *text;
 }
 
+template <typename T> T least(T a, T b) {
+  return a < b ? a : b;
+}
+
+struct Holes {
+  char tag;
+  unsigned low : 3, high : 9;
+  struct Inner { char c; short s; } inner;
+  union { char c; double d; } either;
+  char last;
+} holes;
+
 int main() {
   shapes::Kind kind = shapes::Kind::Square;
   shapes::Square square{3, 9};
@@ -54,6 +66,7 @@ int main() {
   Right *right = &diamond;
   twice(1), twice(1.5), twice(square, 2);
   derived.sum();
+  least<short>(1, 2), least<unsigned long>(3, 4);
   twice("a");
   char letter = 0;
   twice(&letter);

@@ -43,5 +43,11 @@ find /b &letters[0], &letters[7], 'a', 'b'
 find /1 letters, +8, (char) 'a'
 find letters, +sizeof(letters), "cab"
 find /g letters, +8, 5
+print derived.mode
+ptype/o Holes
+ptype/o Holes::Inner
+break least<unsigned long>
+continue
+print a
 break twice(char *, ...)
 continue

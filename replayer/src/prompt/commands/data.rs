@@ -38,7 +38,8 @@ pub const GROUP: Group = Group { name: "data", title: "Values, memory and regist
     command("info display", "", displays, "List the displays."),
     command("whatis", "EXPRESSION|TYPE", |it, text, out| type_of(it, text, false, out), "Print the name of a type.")
         .completes(Symbols),
-    command("ptype", "EXPRESSION|TYPE", |it, text, out| type_of(it, text, true, out), "Print the definition of a type.")
+    command("ptype", "[/o] EXPRESSION|TYPE", |it, text, out| type_of(it, text, true, out),
+        "Print the definition of a type. With /o, show the offsets and sizes of its members, and the holes between them.")
         .completes(Symbols),
     command("info registers", "[NAME...]", |it, text, out| registers(it, text, false, out),
         "Print the registers that have a value in the focused lane, but for vector registers.").alias(&["r"]),
@@ -265,7 +266,7 @@ fn displays(it: &mut Interpreter, _: &str, out: &mut Console) -> Result<()> {
 }
 
 fn type_of(it: &mut Interpreter, text: &str, whole: bool, out: &mut Console) -> Result<()> {
-    let text = if text.starts_with('/') { arguments::split_word(text).1 } else { text };
+    let (flags, text) = if text.starts_with('/') { arguments::split_word(text) } else { ("", text) };
     let (expression, frame) = (Expression::parse(if text.is_empty() { "$" } else { text })?, it.session.frame()?);
     let ty = match expression.named_type(frame.context())? {
         Some(named) => match named.shape() {
@@ -275,6 +276,9 @@ fn type_of(it: &mut Interpreter, text: &str, whole: bool, out: &mut Console) -> 
         None => expression.type_in(&frame)?,
     };
     let language = frame.context().language();
+    if let Some(layout) = (whole && flags.contains('o')).then(|| ty.layout(language)).flatten() {
+        return Ok(writeln!(out, "{layout}")?);
+    }
     Ok(writeln!(out, "type = {}", if whole { ty.definition(language) } else { ty.name(language) })?)
 }
 
