@@ -34,6 +34,20 @@ fn a_vote_leads_to_every_lane_that_took_part() {
 }
 
 #[test]
+fn an_element_of_a_product_leads_to_one_row_and_one_column() {
+    for mark in ["multiplied", "grouped"] {
+        let stop =
+            format!("break modern.cu:{} if threadIdx.x == 5", crate::support::line_of("programs/cuda/modern.cu", mark));
+        let ran = Folder::with(&["traces/cuda/modern.gt"]).replay("modern.gt", &[&stop, "run", "origin d[2]"]);
+        ran.exits(0).shows(&[
+            r"float d\[4\] = \{\}",
+            "constant",
+            r"tile\[.*\] = in\[.*\n +32 times.*\n +from: host copy$",
+        ]);
+    }
+}
+
+#[test]
 fn a_faulting_address_leads_to_the_integer_that_wrapped() {
     with_traces(&["wrapped-index"]).replay("wrapped-index.gt", &["run", "origin"]).exits(0).shows(&[
         "received signal",

@@ -67,8 +67,9 @@ pub(super) fn mnemonic(text: &str) -> &str {
 /// Whether an instruction's logged result is made of what all the threads that meet there give it.
 fn is_group_operation(instruction: &Instruction) -> bool {
     const NAMES: [&str; 7] = ["OpGroup", "OpSubgroupShuffle", "redux.", "vote.", "match.", "bar.red", "barrier.red"];
-    let name = mnemonic(&instruction.text);
-    NAMES.iter().any(|start| name.starts_with(start)) && !instruction.reads.is_empty()
+    const PRODUCTS: [&str; 3] = ["mma.", "wmma.mma.", "wgmma."];
+    let is_among = |names: &[&str]| names.iter().any(|start| mnemonic(&instruction.text).starts_with(start));
+    is_among(&NAMES) && !instruction.reads.is_empty() || is_among(&PRODUCTS)
 }
 
 /// Whether any of `count` packed numbers is a NaN.

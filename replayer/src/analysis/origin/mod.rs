@@ -4,6 +4,7 @@
 
 mod arithmetic;
 mod bits;
+mod product;
 mod question;
 mod rows;
 mod search;

@@ -25,6 +25,8 @@ pub enum End {
     Allocation,
     /// The hardware copied it in bulk, from a place that the trace does not show.
     BulkCopy,
+    /// A tensor core read it from shared memory, in a layout that is not followed.
+    Matrix,
     /// It comes from the machine or the operating system: a clock, a system call.
     Machine,
     /// No recorded instruction wrote the memory.
@@ -92,6 +94,7 @@ impl fmt::Display for End {
             }
             Self::Unchanged(cause) => write!(out, "{} (unchanged since)", Self::Memory(*cause)),
             Self::SlicedAway(launch) => write!(out, "sliced away: launch {launch}, or earlier"),
+            Self::Matrix => write!(out, "a matrix in shared memory"),
             Self::Race => write!(out, "a race, or a store that was not recorded"),
             Self::Depth => write!(out, "-depth stops here"),
             Self::Folded => write!(out, "earlier rounds not followed"),

@@ -3,6 +3,7 @@
 mod blame;
 mod fields;
 mod groups;
+mod products;
 mod stores;
 mod vectors;
 mod writes;

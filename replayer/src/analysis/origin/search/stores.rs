@@ -196,7 +196,13 @@ impl Search<'_> {
     }
 
     /// The number in a range of memory, if it is as short as one and the trace has it.
-    fn held(&self, owner: Owner, range: &Range<u64>, now: Moment, reading: Reading) -> Result<Option<Shown>> {
+    pub(super) fn held(
+        &self,
+        owner: Owner,
+        range: &Range<u64>,
+        now: Moment,
+        reading: Reading,
+    ) -> Result<Option<Shown>> {
         let size @ 1..=8 = range.end - range.start else { return Ok(None) };
         let mut bytes = vec![Byte::Unavailable; size as usize];
         self.timeline.read(owner, range.start, now, &mut bytes)?;

@@ -11,6 +11,7 @@ use crate::analysis::Shown;
 use crate::analysis::flow::{Input, Write, address_inputs, has_nan, is_copy, named_slot, register};
 use crate::analysis::origin::arithmetic::{Sign, made_nan, wrapped};
 use crate::analysis::origin::bits::Bits;
+use crate::analysis::origin::product::Product;
 use crate::analysis::tape::Taped;
 use crate::timeline::{Cause, Result, Stream};
 
@@ -48,7 +49,9 @@ impl Search<'_> {
         let part = part.filter(|part| part.scalar.bits() < scalar.bits() || want.reading.bits.number & 1 == 0);
         let value = part.or(bits.map(|bits| Shown { bits, scalar }));
         let (scalar, count) = part.map_or((scalar, count), |part| (part.scalar, 1));
-        let is_nan = value.is_some_and(|value| has_nan(value.bits, scalar, count));
+        // An accumulator has no value in the trace until its products have been waited for.
+        let is_pending = want.reading.is_nan && (are_moved || write.is_of_group);
+        let is_nan = value.map_or(is_pending, |value| has_nan(value.bits, scalar, count));
         // The instruction may already have overwritten a register that it read.
         let reads = |input| if is_logged && is_read(instruction, input) { At { op: 0, ..at } } else { at };
         let number = |(input, bits): &(Operand, Bits)| {
@@ -70,8 +73,23 @@ impl Search<'_> {
             let read = if stream.launch().native { read_as(instruction, floats) } else { floats };
             (reading.scalar, reading.sign) = (read, reading.sign.filter(|_| inputs.len() == 1));
         }
-        if is_logged && write.is_of_group {
+        if write.is_of_group && (is_logged || matches!(write.input, Input::Nothing)) {
             let link = Link { at, taped, part: (0, want.reading.bits.followed), value, matters: true, remark: None };
+            if let Some(product) = Product::of(instruction) {
+                return self.multiplied(stream, (&product, write.slot), link, reading, &want.path);
+            }
+            // A wait for asynchronous products only shows what they have left in the register.
+            if instruction.reads.is_empty() {
+                if let Some(path) = self.link(stream, Link { matters: false, ..link }, &want.path) {
+                    self.follow(
+                        At { op: 0, ..at },
+                        write.slot.into(),
+                        Reading { scalar: Some(scalar), ..reading },
+                        &path,
+                    );
+                }
+                return Ok(());
+            }
             let (inputs, reading) = (Vec::from_iter(inputs.iter().map(|(input, _)| *input)), reading.of(Bits::ALL));
             return self.gathered(stream, link, &inputs, Reading { scalar: Some(scalar), ..reading }, &want.path);
         }

@@ -1,0 +1,91 @@
+//! The search's steps through tensor cores: from an element of a product to the row and the column that made it.
+
+use gtrace_format::model::{Operand, Scalar, Slot, Space};
+
+use super::{At, End, Link, Path, Reading, Search, VISIT_COST};
+use crate::analysis::flow::{has_nan, mnemonic};
+use crate::analysis::origin::bits::{Bits, low};
+use crate::analysis::origin::product::{Location, Product, Terms};
+use crate::timeline::{Owner, Result, Stream};
+
+impl Search<'_> {
+    /// Follows what a product leaves in a slot to its terms.
+    pub(super) fn multiplied(
+        &mut self,
+        stream: &Stream,
+        (product, slot): (&Product, Slot),
+        link: Link,
+        reading: Reading,
+        path: &Path,
+    ) -> Result<()> {
+        let (at, launch, scalar) = (At { op: 0, ..link.at }, stream.launch(), product.scalar());
+        let instruction = stream.program().instruction(at.place.instruction);
+        let player = stream.player(at.place.moment.step)?;
+        let value = |operand: Operand, lane| player.operand(instruction.function, operand, lane);
+        let thread = at.lane.warp.index % launch.warps_per_block() * 32 + at.lane.lane as u64;
+        let mut all = Terms::default();
+        for first in (0..32).step_by(scalar.bits() as usize) {
+            if low(scalar.bits()) << first & reading.bits.followed != 0 {
+                let terms = product.terms(thread, slot, first, |operand| value(operand, at.lane.lane));
+                all = Terms { numbers: [all.numbers, terms.numbers].concat(), ..terms };
+            }
+        }
+        // A descriptor does not say where in a cluster's memory its block is.
+        if launch.cluster.iter().any(|length| *length > 1) {
+            let is_shared = |(location, _): &mut (Location, Scalar)| matches!(location, Location::Shared(_));
+            all.lacks_some |= all.numbers.extract_if(.., is_shared).count() > 0;
+        }
+        let mut numbers = Vec::new();
+        for (location, scalar) in all.numbers {
+            self.spent += VISIT_COST;
+            let bits = match (location, Owner::of(Space::Shared, launch, at.lane)) {
+                _ if !reading.is_nan || !scalar.is_float() => None,
+                (Location::Register { lane, slot, first }, _) => value(slot.into(), lane).map(|bits| bits >> first),
+                (Location::Shared(start), Some(owner)) => {
+                    let range = start..start + u64::from(scalar.bytes());
+                    self.held(owner, &range, at.place.moment, Reading::typed(None))?.map(|held| held.bits)
+                }
+                _ => None,
+            };
+            numbers.push((location, scalar, bits));
+        }
+        let is_nan =
+            |(_, scalar, bits): &(Location, Scalar, Option<u64>)| bits.is_some_and(|bits| has_nan(bits, *scalar, 1));
+        let mut remark = None;
+        if numbers.iter().any(is_nan) {
+            numbers.retain(is_nan);
+            numbers.truncate(if all.has_others { usize::MAX } else { 1 });
+            all.lacks_some = false;
+        } else if all.lacks_some || numbers.iter().any(|(.., bits)| bits.is_none()) {
+            // Of a NaN, only what is unknown or infinite can be the cause. An infinity is a NaN but for its last bit.
+            numbers.retain(|(_, scalar, bits)| bits.is_none_or(|bits| has_nan(bits | 1, *scalar, 1)));
+        } else if reading.is_nan {
+            let later = if link.value.is_some() { "" } else { ", or one that adds to it" };
+            remark = Some(format!("makes the NaN: {}{later}", mnemonic(&instruction.text)));
+        }
+        let Some(path) = self.link(stream, Link { remark, ..link }, path) else { return Ok(()) };
+        if all.lacks_some {
+            self.end(&path, End::Matrix);
+        }
+        for number @ (location, scalar, bits) in numbers {
+            let is_nan = reading.is_nan && scalar.is_float() && (bits.is_none() || is_nan(&number));
+            let reading = Reading { is_nan, ..Reading::typed(Some(scalar)) };
+            match location {
+                Location::Register { lane, slot, first } => {
+                    let giver = At {
+                        lane: at.lane.warp.lane(lane),
+                        place: stream.walk(lane, at.place.moment.step)?.place(),
+                        op: 0,
+                    };
+                    self.follow(giver, slot.into(), reading.of(Bits::number(low(scalar.bits()) << first)), &path);
+                }
+                Location::Shared(start) => {
+                    let range = start..start + u64::from(scalar.bytes());
+                    let reading = reading.of(Bits::number(low(scalar.bits())));
+                    self.follow_memory(at, at.place.moment, (Space::Shared, range), reading, &path);
+                }
+            }
+        }
+        Ok(())
+    }
+}
