@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use gtrace_format::container::Record;
 use gtrace_format::model::{AllocationKind, Backend, Launch, LaunchEnd, LaunchNumber};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::agent::{Agent, Device, Refusal};
 use super::fault;
@@ -49,6 +49,8 @@ struct Process<'scope, 'a> {
     names: FxHashMap<String, String>,
     /// Why the kernels that the agent no longer asks about are not recorded.
     skipped: FxHashMap<String, String>,
+    /// Each kernel and error for which the user has heard that the driver refused a launch.
+    refusals: FxHashSet<(String, String)>,
     /// The last launches, none of which is known to have ended well.
     unsynchronized: VecDeque<Arc<Launch>>,
     /// The context of the last recorded launch, and its epoch.
@@ -60,7 +62,7 @@ pub fn serve(session: &Session, sink: &Sink, connection: &mut Connection, pid: u
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| {
         let (kernels, memory) = (Kernels::new(session, sink, 1 << cores.min(MAX_SHARDS).ilog2()), Memory::new(sink));
-        let (stacks, (devices, rings, names, skipped, unsynchronized, epoch)) =
+        let (stacks, (devices, rings, names, skipped, refusals, unsynchronized, epoch)) =
             (HostStacks::new(pid), Default::default());
         let mut process = Process {
             scope,
@@ -73,6 +75,7 @@ pub fn serve(session: &Session, sink: &Sink, connection: &mut Connection, pid: u
             rings,
             names,
             skipped,
+            refusals,
             unsynchronized,
             epoch,
         };
@@ -268,7 +271,9 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             let mut flights = ring.shared.flights();
             for (_, flight) in flights.extract_if(|_, flight| flight.launch.number == number) {
                 let reason = format!("the driver refused to launch it with {error}");
-                self.session.say(format!("launch {number} ({}) is not recorded: {reason}", flight.launch.kernel));
+                if self.refusals.insert((flight.launch.kernel.clone(), error.to_owned())) {
+                    self.session.say(format!("launch {number} ({}) is not recorded: {reason}", flight.launch.kernel));
+                }
                 self.sink.unrecord(&Launch { program: None, reason, ..(*flight.launch).clone() });
             }
         }
