@@ -48,7 +48,10 @@ fn a_finding_that_needs_its_whole_launch_keeps_it() {
 fn a_slice_of_a_slice_claims_no_origin_that_it_has_lost() {
     let folder = with_traces(&["histogram"]);
     let position = &findings(&folder, "histogram.gt")[0]["position"];
-    folder.ok("gtrace slice histogram.gt --finding 1 -o bug.gt && gtrace slice bug.gt --block 1 -o less.gt");
+    let block = position.as_str().unwrap().split('.').nth(1).unwrap();
+    folder.ok(&format!(
+        "gtrace slice histogram.gt --finding 1 -o bug.gt && gtrace slice bug.gt --block {block} -o less.gt"
+    ));
     assert!(origins(&folder, "bug.gt", position).contains("from: host copy"));
     assert!(!origins(&folder, "less.gt", position).contains("from: host copy"));
 }

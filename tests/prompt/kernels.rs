@@ -86,6 +86,12 @@ fn cuda_gdbs_filters_and_vector_types_are_understood() {
 }
 
 #[test]
+fn a_variable_does_not_take_the_value_of_the_other_arm_of_a_choice() {
+    let commands = ["break :@count if walk.peak == 46 && walk.steps == 1 && i == 66", "run", "print value"];
+    replay("editor/collatz", &commands).shows(&["= 23$"]);
+}
+
+#[test]
 fn steps_go_both_ways_in_the_lane_that_met_the_condition() {
     let commands = [
         "break :@call if i == 69",
