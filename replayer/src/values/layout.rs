@@ -8,7 +8,7 @@ use super::{Language, Shape, Ty};
 const MARGIN: usize = 27;
 /// How deeply members are unfolded, and at what length of the text they no longer are.
 const MAX_DEPTH: usize = 16;
-const MAX_TEXT: usize = 1 << 20;
+const MAX_TEXT: usize = 1 << 16;
 
 fn gap(out: &mut String, bits: u64, what: &str) {
     for (count, unit) in [(bits % 8, "bit"), (bits / 8, "byte")].into_iter().filter(|(count, _)| *count > 0) {
