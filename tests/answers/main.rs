@@ -9,6 +9,7 @@ mod made;
 mod manual;
 mod origin;
 mod parts;
+mod products;
 mod slice;
 mod suite;
 

@@ -34,6 +34,16 @@ fn a_vote_leads_to_every_lane_that_took_part() {
 }
 
 #[test]
+fn a_warp_s_sum_leads_to_every_lane() {
+    let stop = format!(
+        "break modern.cu:{} if threadIdx.x == 2",
+        crate::support::line_of("programs/cuda/modern.cu", "reduced")
+    );
+    let ran = Folder::with(&["traces/cuda/modern.gt"]).replay("modern.gt", &[&stop, "run", "origin total"]);
+    ran.exits(0).shows(&["1487 .*__reduce_add_sync", r"int own = .*\n +32 times", "thread id"]);
+}
+
+#[test]
 fn an_element_of_a_product_leads_to_one_row_and_one_column() {
     for mark in ["multiplied", "grouped"] {
         let stop =

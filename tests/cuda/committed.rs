@@ -7,7 +7,7 @@ use crate::{assert_every_thread_ends, at};
 
 #[test]
 fn every_thread_is_followed_to_its_end() {
-    for name in ["sum", "features", "features-O3", "pointers", "modern", "recipes", "debugger"] {
+    for name in ["sum", "features", "features-O3", "pointers", "modern", "products", "recipes", "debugger"] {
         assert_every_thread_ends(&Trace::open(&fixture(&format!("traces/cuda/{name}.gt"))).unwrap());
     }
 }

@@ -72,6 +72,29 @@ fn is_group_operation(instruction: &Instruction) -> bool {
     is_among(&NAMES) && !instruction.reads.is_empty() || is_among(&PRODUCTS)
 }
 
+/// Whether an instruction reads a texture or a surface, whose memory the trace does not have.
+pub(super) fn is_sampling(instruction: &Instruction) -> bool {
+    ["tex.", "tld4.", "suld."].iter().any(|start| mnemonic(&instruction.text).starts_with(start))
+}
+
+/// The operands of a PTX instruction after the first, each with its parts. Its `reads` are the registers among them.
+pub(super) fn ptx_inputs(instruction: &Instruction) -> Option<Vec<Vec<Operand>>> {
+    let (mut reads, mut operands, mut is_open) = (instruction.reads.iter(), Vec::<Vec<_>>::new(), false);
+    let after_vector = instruction.text.split_once('}').map_or(&instruction.text[..], |(_, rest)| rest);
+    for word in after_vector.split(',').skip(1).map(str::trim) {
+        if !is_open {
+            operands.push(Vec::new());
+        }
+        is_open = (is_open || word.starts_with('{')) && !word.ends_with('}');
+        let name = word.trim_matches(['{', '}']);
+        operands.last_mut()?.push(match name.starts_with(|first: char| first.is_ascii_digit() || first == '-') {
+            true => Operand::Constant(name.parse::<i64>().unwrap_or(0) as u64),
+            false => (*reads.next()?).into(),
+        });
+    }
+    Some(operands)
+}
+
 /// Whether any of `count` packed numbers is a NaN.
 #[inline]
 pub(super) fn has_nan(value: u64, scalar: Scalar, count: u8) -> bool {

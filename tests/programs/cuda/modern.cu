@@ -17,6 +17,9 @@ __global__ void copies(const int *in, int *out) {
   asm volatile("cp.async.wait_group 0;" ::: "memory");
   __syncthreads();
   out[t] = tile[127 - t];  // @copied
+  int own = t == 9 ? 1000 : t;
+  int total = __reduce_add_sync(~0u, own);
+  out[32 + t] = total;  // @reduced
 }
 
 __global__ void fragments(const __half *in, float *out) {

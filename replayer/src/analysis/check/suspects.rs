@@ -11,7 +11,9 @@ use rustc_hash::FxHashMap;
 use super::Kind;
 use super::executed::{Executed, Touch, memory_at};
 use super::findings::{Findings, Spot, Story};
-use crate::analysis::flow::{Input, Register, Write, accesses, has_nan, is_copy, is_in_frame, register};
+use crate::analysis::flow::{
+    Input, Register, Write, accesses, has_nan, is_copy, is_in_frame, is_sampling, mnemonic, register,
+};
 
 /// Suspects in memory are kept by words of this size, and copies only if they fill some.
 const WORD: u64 = 4;
@@ -346,6 +348,16 @@ impl InRegisters {
             memory.clear(owner, touch.address, touch.size);
         }
         let Op::Access(access) = &ran.instruction.ops[touch.op] else { return };
+        if !self.0.is_empty() && mnemonic(&ran.instruction.text).starts_with("wmma.store") && (around.is_result)(touch)
+        {
+            // Which lane's registers go where is not published.
+            for (lane, slot) in
+                lanes(ran.active).flat_map(|lane| ran.instruction.reads.iter().map(move |slot| (lane, slot)))
+            {
+                let nan = self.get(ran, (*slot).into(), lane).filter(|suspect| suspect.scalar.is_some());
+                nan.into_iter().for_each(|nan| report(nan, ran, lane, "stores it", findings));
+            }
+        }
         let bytes = u64::from(access.element_bytes);
         for (value, element) in access.values.iter().zip(0u64..).filter(|_| !self.0.is_empty()) {
             let Some(suspect) = self.get(ran, *value, touch.lane) else { continue };
@@ -385,6 +397,9 @@ fn was_nan_already(ran: &Executed, write: &Write, scalar: Scalar, lane: usize) -
         }
         // Another warp may have given it.
         Input::Logged if write.is_of_group => true,
+        Input::Logged if is_sampling(ran.instruction) || mnemonic(&ran.instruction.text).starts_with("wmma.load") => {
+            true
+        }
         Input::Logged => {
             let loaded = accesses(ran.instruction).filter(|(_, access)| access.kind == AccessKind::Load);
             loaded.flat_map(|(_, access)| &access.values).any(is_nan)

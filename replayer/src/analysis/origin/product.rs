@@ -2,7 +2,7 @@
 
 use gtrace_format::model::{Instruction, Op, Operand, Scalar, Slot};
 
-use crate::analysis::flow::mnemonic;
+use crate::analysis::flow::{mnemonic, ptx_inputs};
 
 /// Where a number that enters a product is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,23 +54,6 @@ fn type_named(name: &str) -> Option<Scalar> {
     })
 }
 
-/// The operands after the first. An instruction's `reads` are the registers among them, in order.
-fn operands_of(instruction: &Instruction) -> Option<Vec<Vec<Operand>>> {
-    let (mut reads, mut operands, mut is_open) = (instruction.reads.iter(), Vec::<Vec<_>>::new(), false);
-    for word in instruction.text.split_once('}')?.1.split(',').skip(1).map(str::trim) {
-        if !is_open {
-            operands.push(Vec::new());
-        }
-        is_open = (is_open || word.starts_with('{')) && !word.ends_with('}');
-        let name = word.trim_matches(['{', '}']);
-        operands.last_mut()?.push(match name.starts_with(|first: char| first.is_ascii_digit() || first == '-') {
-            true => Operand::Constant(name.parse().unwrap_or(0)),
-            false => (*reads.next()?).into(),
-        });
-    }
-    Some(operands)
-}
-
 /// The address of an element of a matrix that a descriptor describes: number `k` of a row of A, or of a column of B.
 fn described(descriptor: u64, is_transposed: bool, bytes: u64, line: u64, k: u64) -> u64 {
     let [start, leading, stride] = [0, 16, 32].map(|first| (descriptor >> first & 0x3fff) << 4);
@@ -103,7 +86,7 @@ impl Product {
         let is_special = words.iter().any(|word| word.starts_with("sp") || word.starts_with("kind"));
         let is_published = !(is_tile || is_special || rows == 8 && types[1] == Scalar::Half);
         let (results, operands) =
-            (instruction.ops.iter().filter_map(Op::destination).collect(), operands_of(instruction)?);
+            (instruction.ops.iter().filter_map(Op::destination).collect(), ptx_inputs(instruction)?);
         let (rows, depth) = (rows.into(), depth.into());
         (operands.len() >= 3).then_some(Self { is_asynchronous, is_published, rows, depth, types, results, operands })
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use gtrace_format::model::{Launch, LaunchNumber};
+use rustc_hash::FxHashMap;
 
 use crate::analysis::slice::was_sliced;
 use crate::analysis::{Line, Shown};
@@ -25,8 +26,10 @@ pub enum End {
     Allocation,
     /// The hardware copied it in bulk, from a place that the trace does not show.
     BulkCopy,
-    /// A tensor core read it from shared memory, in a layout that is not followed.
+    /// A tensor core read it from memory, and the trace does not show from which element.
     Matrix,
+    /// It was read through a texture or a surface.
+    Texture,
     /// It comes from the machine or the operating system: a clock, a system call.
     Machine,
     /// No recorded instruction wrote the memory.
@@ -94,7 +97,8 @@ impl fmt::Display for End {
             }
             Self::Unchanged(cause) => write!(out, "{} (unchanged since)", Self::Memory(*cause)),
             Self::SlicedAway(launch) => write!(out, "sliced away: launch {launch}, or earlier"),
-            Self::Matrix => write!(out, "a matrix in shared memory"),
+            Self::Matrix => write!(out, "a matrix in memory"),
+            Self::Texture => write!(out, "a texture or a surface"),
             Self::Race => write!(out, "a race, or a store that was not recorded"),
             Self::Depth => write!(out, "-depth stops here"),
             Self::Folded => write!(out, "earlier rounds not followed"),
@@ -127,19 +131,29 @@ pub(super) struct Draft {
     pub order: (Moment, usize),
     /// Whether the line does more than pass a value along.
     pub matters: bool,
+    /// Whether its kernel has no types, so that an integer may be the bits of a floating-point number.
+    pub is_untyped: bool,
 }
 
 /// A line with a remark has a row apart from the line's other rounds.
 pub(super) type Key = (Line, bool);
 
 #[derive(Default)]
-pub(super) struct Rows(BTreeMap<Key, Draft>);
+pub(super) struct Rows {
+    drafts: BTreeMap<Key, Draft>,
+    /// The floating-point numbers that kernels with no types have computed with, by their bits and their width.
+    numbers: FxHashMap<(u64, u32), Shown>,
+}
 
 impl Rows {
     pub fn add(&mut self, new: Draft) -> Key {
         let key = (new.row.line.clone(), new.row.remark.is_some());
-        let Some(old) = self.0.get_mut(&key) else {
-            self.0.insert(key.clone(), new);
+        // A small integer has the bits of a denormal.
+        let is_number = |value: &Shown| value.scalar.is_float() && value.bits >> (value.scalar.bits() - 6) != 0;
+        let number = new.row.value.filter(|value| new.is_untyped && is_number(value));
+        self.numbers.extend(number.map(|number| ((number.bits, number.scalar.bits()), number)));
+        let Some(old) = self.drafts.get_mut(&key) else {
+            self.drafts.insert(key.clone(), new);
             return key;
         };
         // A loop's copies may run once more than its body.
@@ -153,11 +167,11 @@ impl Rows {
 
     /// The row must show, even if it only passes a value along.
     pub fn keep(&mut self, key: &Key) {
-        self.0.get_mut(key).into_iter().for_each(|draft| draft.matters = true);
+        self.drafts.get_mut(key).into_iter().for_each(|draft| draft.matters = true);
     }
 
     pub fn end(&mut self, key: &Key, end: End) {
-        if let Some(draft) = self.0.get_mut(key).filter(|draft| !draft.row.ends.contains(&end)) {
+        if let Some(draft) = self.drafts.get_mut(key).filter(|draft| !draft.row.ends.contains(&end)) {
             draft.row.ends.push(end);
         }
     }
@@ -165,20 +179,24 @@ impl Rows {
     /// The rows that say something, newest first.
     pub fn finish(mut self) -> Vec<Row> {
         // A line that ran once needs one row, which is the one with the remark.
-        let remarked: Vec<Key> = self.0.keys().filter(|(_, remarked)| *remarked).cloned().collect();
+        let remarked: Vec<Key> = self.drafts.keys().filter(|(_, remarked)| *remarked).cloned().collect();
         for key in remarked {
             let plain = (key.0.clone(), false);
             if self
-                .0
+                .drafts
                 .get(&plain)
-                .is_some_and(|draft| draft.row.times == 1 && draft.row.thread == self.0[&key].row.thread)
+                .is_some_and(|draft| draft.row.times == 1 && draft.row.thread == self.drafts[&key].row.thread)
             {
-                let ends = self.0.remove(&plain).map(|draft| draft.row.ends).unwrap_or_default();
+                let ends = self.drafts.remove(&plain).map(|draft| draft.row.ends).unwrap_or_default();
                 ends.into_iter().for_each(|end| self.end(&key, end));
             }
         }
         let mut drafts: Vec<_> =
-            self.0.into_values().filter(|draft| draft.matters || !draft.row.ends.is_empty()).collect();
+            self.drafts.into_values().filter(|draft| draft.matters || !draft.row.ends.is_empty()).collect();
+        for value in drafts.iter_mut().filter(|draft| draft.is_untyped).filter_map(|draft| draft.row.value.as_mut()) {
+            let number = self.numbers.get(&(value.bits, value.scalar.bits())).filter(|_| !value.scalar.is_float());
+            *value = *number.unwrap_or(value);
+        }
         drafts.sort_by_key(|draft| Reverse(draft.order));
         drafts.into_iter().map(|draft| draft.row).collect()
     }

@@ -2,6 +2,7 @@
 
 mod blame;
 mod fields;
+mod fragments;
 mod groups;
 mod products;
 mod stores;
@@ -301,7 +302,8 @@ impl<'t> Search<'t> {
             remark: link.remark,
             ends: Vec::new(),
         };
-        let key = self.rows.add(Draft { row, order: (place.moment, op), matters: link.matters });
+        let is_untyped = !launch.native && program.types.is_empty();
+        let key = self.rows.add(Draft { row, order: (place.moment, op), matters: link.matters, is_untyped });
         Some(Path { user: Some(key), lines, repeats })
     }
 

@@ -7,7 +7,7 @@ use gtrace_format::model::{AccessKind, Op, Operand, Scalar};
 
 use super::{At, End, Holder, Link, Path, QUERY_COST, Reading, STORED_ELEMENTS, Search, Want};
 use crate::analysis::Shown;
-use crate::analysis::flow::register;
+use crate::analysis::flow::{mnemonic, register};
 use crate::analysis::origin::bits::{Bits, rebased};
 use crate::analysis::tape::Taped;
 use crate::timeline::{Byte, Cause, Direction, Moment, Owner, Result, Stream, Writer};
@@ -116,6 +116,10 @@ impl Search<'_> {
         let remark = is_missed.then(|| "the load did not find this value".to_owned());
         let part = (element as u64, reading.bits.followed);
         let link = Link { at, taped, part, value, matters: !passes_along, remark };
+        if mnemonic(&instruction.text).starts_with("wmma.store") {
+            let value = reading.loaded.map(|bits| reading.part(bits, None).unwrap_or(Shown { bits, scalar }));
+            return self.tile_stored(&stream, Link { value, ..link }, reading, path);
+        }
         match self.link(&stream, link, path) {
             Some(path) if is_missed => self.end(&path, End::Race),
             Some(path) => self.follow(at, stored, reading, &path),

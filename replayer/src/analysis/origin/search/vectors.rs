@@ -1,8 +1,8 @@
-//! Which elements of its inputs a CPU's vector instruction makes an element from. The trace only logs its results.
+//! Which elements of its inputs a vector instruction makes an element from. The trace only logs its results.
 
 use gtrace_format::model::{Instruction, Operand, Program, Scalar, Slot};
 
-use crate::analysis::flow::{Input, Write};
+use crate::analysis::flow::{Input, Write, mnemonic, ptx_inputs};
 use crate::analysis::origin::bits::{Bits, low};
 use crate::analysis::tape::Taped;
 
@@ -61,6 +61,23 @@ pub fn shuffled(
         }
     }
     Some(found).filter(|found| !found.is_empty())
+}
+
+/// The bytes of its inputs that PTX's `prmt` picks for some bits of its result.
+pub fn permuted(instruction: &Instruction, taped: &Taped, bits: Bits) -> Option<Vec<(Operand, Bits)>> {
+    let operands = (mnemonic(&instruction.text) == "prmt.b32").then(|| ptx_inputs(instruction))??.concat();
+    let ([a, b, selector], mut parts) = (*operands.first_chunk()?, Vec::<(Operand, i64, u64)>::new());
+    let selector = if let Operand::Constant(literal) = selector { literal } else { taped.value(selector, 0)? };
+    for byte in (0..4).filter(|byte| bits.followed >> (8 * byte) & 0xff != 0) {
+        let (choice, own) = (selector as i64 >> (4 * byte), 0xff << (8 * byte));
+        let (input, up) = (if choice & 4 == 0 { a } else { b }, 8 * ((choice & 3) - byte));
+        match parts.iter_mut().find(|(known, shift, _)| (*known, *shift) == (input, up)) {
+            Some((.., mask)) => *mask |= own,
+            None => parts.push((input, up, own)),
+        }
+    }
+    let within = |mask: u64| Bits { followed: bits.followed & mask, number: bits.number & mask, ..bits };
+    Some(parts.into_iter().map(|(input, up, mask)| (input, within(mask).moved(up))).collect())
 }
 
 /// Whether an operand is among the registers that an instruction reads as it begins.

@@ -5,10 +5,12 @@ use std::rc::Rc;
 use gtrace_format::model::{AccessKind, Instruction, Op, Operand, Operation, Recipe, Scalar, Slot, Space};
 
 use super::blame::{Blame, choice, library_call};
-use super::vectors::{beside, converts_many, is_read, read_as, shuffled};
+use super::vectors::{beside, converts_many, is_read, permuted, read_as, shuffled};
 use super::{At, End, Link, Reading, STORED_ELEMENTS, Search, Want};
 use crate::analysis::Shown;
-use crate::analysis::flow::{Input, Write, address_inputs, has_nan, is_copy, named_slot, register};
+use crate::analysis::flow::{
+    Input, Write, address_inputs, has_nan, is_copy, is_sampling, mnemonic, named_slot, register,
+};
 use crate::analysis::origin::arithmetic::{Sign, made_nan, wrapped};
 use crate::analysis::origin::bits::Bits;
 use crate::analysis::origin::product::Product;
@@ -75,7 +77,7 @@ impl Search<'_> {
         }
         if write.is_of_group && (is_logged || matches!(write.input, Input::Nothing)) {
             let link = Link { at, taped, part: (0, want.reading.bits.followed), value, matters: true, remark: None };
-            if let Some(product) = Product::of(instruction) {
+            if let Some(product) = Product::of(instruction).filter(|_| stream.launch().width == 32) {
                 return self.multiplied(stream, (&product, write.slot), link, reading, &want.path);
             }
             // A wait for asynchronous products only shows what they have left in the register.
@@ -92,6 +94,20 @@ impl Search<'_> {
             }
             let (inputs, reading) = (Vec::from_iter(inputs.iter().map(|(input, _)| *input)), reading.of(Bits::ALL));
             return self.gathered(stream, link, &inputs, Reading { scalar: Some(scalar), ..reading }, &want.path);
+        }
+        let name = mnemonic(&instruction.text);
+        let is_transposed = name.starts_with("ldmatrix") && !taped.touches.is_empty();
+        if is_logged && (is_transposed || name.starts_with("wmma.load") || is_sampling(instruction)) {
+            let link = Link { at, taped, part: (0, want.reading.bits.followed), value, matters: false, remark: None };
+            let reading = Reading { is_nan, ..want.reading };
+            if is_transposed {
+                self.transposed(stream, write.slot, link, reading, &want.path);
+            } else if !is_sampling(instruction) {
+                self.tile_loaded(stream, write.slot, link, reading, &want.path)?;
+            } else if let Some(path) = self.link(stream, link, &want.path) {
+                self.end(&path, End::Texture);
+            }
+            return Ok(());
         }
         let mut blamed = None;
         let is_literal = recipe.is_some() && inputs.iter().all(|(input, _)| matches!(input, Operand::Constant(_)));
@@ -163,7 +179,7 @@ impl Search<'_> {
             }
             Input::Nothing => self.end(&path, End::Memory(Cause::NeverWritten)),
             _ if inputs.iter().all(|(input, _)| matches!(input, Operand::Constant(_))) => {
-                self.end(&path, if recipe.is_some() { End::Constant } else { unexplained(instruction) });
+                self.end(&path, if recipe.is_some() || are_moved { End::Constant } else { unexplained(instruction) });
             }
             _ => {
                 for (input, bits) in
@@ -207,7 +223,9 @@ impl Search<'_> {
                 let inputs: Vec<_> = inputs.into_iter().map(Operand::Slot).collect();
                 let is_single = write.floats.is_none_or(|(_, count)| count == 1) && !converts_many(instruction);
                 let read = read_as(instruction, write.floats.map(|(scalar, _)| scalar)).filter(|_| is_single);
-                if !stream.launch().native {
+                if let Some(parts) = permuted(instruction, taped, bits) {
+                    (parts, true)
+                } else if !stream.launch().native {
                     (whole(&inputs, None), false)
                 } else if let Some(parts) = shuffled(instruction, taped, write, &inputs, bits) {
                     (parts, true)

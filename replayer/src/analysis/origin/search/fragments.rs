@@ -1,0 +1,89 @@
+//! The search's steps through the PTX instructions that move parts of a matrix between memory and registers.
+
+use gtrace_format::model::{Op, Operand, Operation, Recipe, Slot, lanes};
+
+use super::{At, End, Link, Path, Reading, STORED_ELEMENTS, Search, VISIT_COST};
+use crate::analysis::flow::address_inputs;
+use crate::analysis::origin::bits::{Bits, low};
+use crate::timeline::{Owner, Result, Stream};
+
+/// The lowest of the bits that are read in a register of 32, and a mask of as many whole bytes as they span.
+fn element(reading: Reading) -> (u32, u64) {
+    let bytes = Bits::number((reading.bits.followed | reading.bits.number) & low(32)).bytes();
+    (8 * bytes.start.min(3) as u32, low(8 * bytes.end.saturating_sub(bytes.start).max(1) as u32))
+}
+
+impl Search<'_> {
+    /// Follows what `ldmatrix.trans` leaves in a slot, each half of which comes from a place of its own.
+    pub(super) fn transposed(&mut self, stream: &Stream, slot: Slot, link: Link, reading: Reading, path: &Path) {
+        let (at, taped) = (link.at, link.taped.clone());
+        let Some(path) = self.link(stream, link, path) else { return };
+        let instruction = stream.program().instruction(at.place.instruction);
+        for (op, _, space, range) in &taped.touches {
+            if let Some(Op::Compute(_, Recipe { operation: Operation::Extract(first), operands, .. })) =
+                instruction.ops[..*op].last()
+                && operands[0] == slot.into()
+                && let bits @ Bits { followed: 1.., .. } = reading.bits.moved(-i64::from(*first)).loaded(2)
+            {
+                self.follow_memory(at, at.place.moment, (*space, range.clone()), reading.of(bits), &path);
+            }
+        }
+    }
+
+    /// Follows what `wmma.load` leaves in a slot. Its layout is not published, so the elements of the tile that have
+    /// that value are followed.
+    pub(super) fn tile_loaded(
+        &mut self,
+        stream: &Stream,
+        slot: Slot,
+        link: Link,
+        reading: Reading,
+        path: &Path,
+    ) -> Result<()> {
+        let (at, (first, mask)) = (link.at, element(reading));
+        let wanted = link.taped.value(slot.into(), at.op + 1).map(|bits| bits >> first & mask);
+        let Some(path) = self.link(stream, link, path) else { return Ok(()) };
+        let (size, mut found) = (u64::from(mask.count_ones() / 8), Vec::new());
+        for lane in lanes(stream.player(at.place.moment.step)?.peek().map_or(0, |next| next.mask)) {
+            let Some(taped) = self.tape(stream, at.lane.warp.lane(lane), at.place)? else { continue };
+            for (_, _, space, line) in &taped.touches {
+                let Some(owner) = Owner::of(*space, stream.launch(), at.lane) else { continue };
+                for start in line.clone().step_by(size as usize).take(64) {
+                    self.spent += VISIT_COST;
+                    let range = start..start.saturating_add(size);
+                    let held = self.held(owner, &range, at.place.moment, Reading::typed(None))?;
+                    found.extend(held.filter(|held| Some(held.bits) == wanted).map(|_| (*space, range)));
+                }
+            }
+        }
+        if found.is_empty() {
+            self.end(&path, End::Matrix);
+        }
+        for place in found.into_iter().take(STORED_ELEMENTS) {
+            self.follow_memory(at, at.place.moment, place, reading.of(Bits::number(mask)), &path);
+        }
+        Ok(())
+    }
+
+    /// Follows what `wmma.store` wrote to the registers that have the value which a load found, or else to them all.
+    pub(super) fn tile_stored(&mut self, stream: &Stream, link: Link, reading: Reading, path: &Path) -> Result<()> {
+        let (at, instruction) = (link.at, stream.program().instruction(link.at.place.instruction));
+        let (first, size) = (reading.bits.bytes().start.min(7) * 8, reading.bits.followed.count_ones().clamp(8, 64));
+        let wanted = reading.loaded.map(|loaded| loaded >> first & low(size));
+        let Some(path) = self.link(stream, link, path) else { return Ok(()) };
+        let (player, addresses) = (stream.player(at.place.moment.step)?, address_inputs(instruction));
+        for lane in lanes(player.peek().map_or(0, |next| next.mask)) {
+            let giver =
+                At { lane: at.lane.warp.lane(lane), place: stream.walk(lane, at.place.moment.step)?.place(), op: 0 };
+            for slot in instruction.reads.iter().filter(|slot| !addresses.contains(slot)) {
+                let value = player.operand(instruction.function, Operand::Slot(*slot), lane);
+                for first in (0..32).step_by(size as usize) {
+                    if wanted.is_none() || wanted == value.map(|value| value >> first & low(size)) {
+                        self.follow(giver, (*slot).into(), reading.of(Bits::number(low(size) << first)), &path);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
