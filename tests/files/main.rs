@@ -6,6 +6,7 @@ mod modules;
 mod recording;
 #[path = "../support/mod.rs"]
 mod support;
+mod version_1;
 
 use support::{Folder, fixture};
 
