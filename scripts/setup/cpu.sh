@@ -1,3 +1,4 @@
 # shellcheck shell=bash
 # The compilers and the system programs that the cpu backend's tests record, and strace to take ptrace away from it.
-need_packages gfortran gzip perl strace
+# Some tests read the names in the C library's debug info.
+need_packages gfortran gzip libc6-dbg perl strace

@@ -96,14 +96,36 @@ fn bugs_in_copies_registers_and_libraries_are_found() {
     }
 }
 
-#[test]
-fn cpu_bugs_are_found() {
-    let folder = with_native("-O0");
+fn assert_cpu_bugs_are_found(folder: &Folder) {
     for (name, kind) in NATIVE {
         let limit = if kind == "hang" { "--timeout 8" } else { "" };
         folder.run(&format!("gtrace record {limit} -o {name}.gt ./native {name}"));
         folder.ok(&format!("gtrace record -o {name}-mended.gt ./native {name} mended"));
-        assert_found_and_mended(&folder, ("native.c", name, kind));
+        assert_found_and_mended(folder, ("native.c", name, kind));
+    }
+}
+
+#[test]
+fn cpu_bugs_are_found() {
+    assert_cpu_bugs_are_found(&with_native("-O0"));
+}
+
+#[test]
+fn cpu_bugs_are_found_when_the_c_library_has_no_debug_info() {
+    let folder = with_native("-O0 -Wl,--disable-new-dtags,-rpath,'$ORIGIN'");
+    folder.ok("objcopy -R .note.gnu.build-id -R .gnu_debuglink $(cc -print-file-name=libc.so.6) libc.so.6");
+    assert_cpu_bugs_are_found(&folder);
+    folder.replay("deadlock.gt", &["goto end", "backtrace"]).shows(&[r"\?\? \(\) from .*libc"]);
+    folder.replay("skewed-vector.gt", &["run", "origin"]).shows(&["calloc", "from: heap allocation"]);
+}
+
+#[test]
+fn an_openmp_thread_that_waits_for_a_stuck_one_is_no_finding() {
+    let folder = Folder::with(&["programs/answers/team.c"]);
+    folder.ok("cc -g -fopenmp team.c -o team");
+    for place in ["barrier", "end"] {
+        folder.run(&format!("OMP_WAIT_POLICY=passive gtrace record --timeout 4 ./team {place}"));
+        assert_eq!(places(&findings(&folder, "trace.gt")), [format!("team.c:{}: hang", marked("team.c", "stuck"))]);
     }
 }
 

@@ -99,6 +99,18 @@ impl Lines {
         self.has_own
     }
 
+    /// The names of the functions that are running below the user's innermost line, innermost first.
+    pub fn libraries<'a>(
+        &'a self,
+        program: &'a Program,
+        instruction: InstructionId,
+        stack: &'a [CallFrame],
+    ) -> impl Iterator<Item = &'a str> {
+        let places = stack.iter().filter_map(|frame| frame.call).chain([instruction]).rev();
+        (places.take_while(|id| !self.is_own(*id)))
+            .map(|id| &program.functions[program.instruction(id).function.index()].name[..])
+    }
+
     /// The instruction itself or, if it is not the user's, the innermost call that is.
     #[inline]
     pub fn site(&self, instruction: InstructionId, stack: &[CallFrame]) -> InstructionId {

@@ -22,6 +22,8 @@ const KEPT_BYTES: usize = 128 << 20;
 pub(super) struct Taped {
     /// The user's instruction that is responsible.
     pub site: InstructionId,
+    /// Whether it is part of a call to `malloc` or its like.
+    pub is_allocating: bool,
     /// Whether its guard let the lane through.
     pub active: bool,
     /// Operands, each with the first step of the instruction that sees this value in it.
@@ -118,8 +120,11 @@ impl Tapes {
         let Some(next) = player.peek().filter(|next| next.index == step && next.mask >> lane & 1 == 1) else {
             return Ok(None);
         };
-        let site = lines.site(next.instruction, player.state().stack(lane));
-        Ok(Some(Rc::new(Taped::of(&mut player, stream.program().instruction(next.instruction), lane, site)?)))
+        let (program, stack) = (stream.program(), player.state().stack(lane));
+        let site = lines.site(next.instruction, stack);
+        let is_allocating = lines.libraries(program, next.instruction, stack).any(|name| name.ends_with("alloc"));
+        let taped = Taped::of(&mut player, program.instruction(next.instruction), lane, site)?;
+        Ok(Some(Rc::new(Taped { is_allocating, ..taped })))
     }
 }
 

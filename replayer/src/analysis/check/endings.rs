@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Kind;
 use super::executed::Touch;
 use super::findings::{Findings, Spot, Story};
+use super::process::Thread;
 use super::state::misplaced;
 use crate::analysis::coverage::counted;
 use crate::analysis::flow::{accesses, jump_target};
@@ -15,8 +16,6 @@ use crate::timeline::WarpId;
 
 /// How many of a stream's last runs are searched for the loop that it is in.
 const RECENT_RUNS: usize = 256;
-/// Parts of the names of library functions in which a thread only waits for others to finish their work.
-const WAITING: [&str; 5] = ["join", "barrier", "GOMP_parallel", "GOMP_loop_end", "kmpc_fork"];
 /// Addresses below this are offsets from a null pointer.
 const NULL_PAGE: u64 = 4096;
 
@@ -124,6 +123,11 @@ impl Jump {
     }
 }
 
+/// Whether a thread in the library function of this name only waits for others to finish their work.
+pub fn only_waits(function: &str) -> bool {
+    ["join", "barrier", "GOMP_parallel", "GOMP_loop_end", "kmpc_fork"].iter().any(|part| function.contains(part))
+}
+
 /// Lanes that were still there when the recording was stopped.
 struct Straggler {
     spot: Spot,
@@ -153,7 +157,7 @@ fn loop_head(player: &Player, lines: &Lines, site: InstructionId, lane: usize) -
 
 impl Stragglers {
     /// Notes the lanes of a stream that has stopped at these places.
-    pub fn add(&mut self, player: &Player, lines: &Lines, places: &[(InstructionId, Mask)]) {
+    pub fn add(&mut self, player: &Player, lines: &Lines, places: &[(InstructionId, Mask)], thread: &Thread) {
         let (program, last_to_run) = (player.program(), player.chunk().runs.last().map_or(Mask::MAX, |run| run.mask));
         for &(id, mask) in places {
             let Some(lane) = lanes(mask).next() else { continue };
@@ -166,12 +170,12 @@ impl Stragglers {
                 // A pool's thread with no work.
                 continue;
             }
-            let callers = player.state().stack(lane).iter().filter_map(|call| call.call);
-            let in_libraries = callers.chain([id]).rev().take_while(|id| !lines.is_own(*id));
-            let mut names = in_libraries.map(|id| &program.functions[program.instruction(id).function.index()].name);
+            let stack = player.state().stack(lane);
+            let mut library_calls = stack.iter().rev().take(lines.libraries(program, id, stack).count());
             let waits = mask & last_to_run == 0
                 || program.instruction(id).ops.iter().any(|op| matches!(op, Op::Barrier(_)))
-                || names.any(|name| WAITING.iter().any(|part| name.contains(part)));
+                || lines.libraries(program, id, stack).any(only_waits)
+                || library_calls.any(|call| thread.waiting_calls.contains(&call.count));
             if !waits {
                 spot.site = loop_head(player, lines, spot.site, lane).unwrap_or(spot.site);
             }

@@ -198,7 +198,7 @@ impl Checker<'_> {
                 }
             }
             if was_interrupted(self.trace) {
-                self.stragglers.add(player, lines, stopped);
+                self.stragglers.add(player, lines, stopped, &check.warp.thread);
             }
             if let Some(spot) = at_barrier(player, lines, stopped).filter(|_| launch.backend == Backend::OpenCl) {
                 check.block.barriers.strand(&check.warp.barriers, spot);

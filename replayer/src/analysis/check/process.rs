@@ -49,6 +49,9 @@ struct Call {
 #[derive(Default)]
 pub struct Thread {
     calls: Vec<Call>,
+    /// The calls that have entered a function which only waits, each by its `CallFrame::count`. In a stripped library,
+    /// such a function may jump on to code with no name.
+    pub waiting_calls: Vec<u64>,
     buffers: Buffers,
     /// The stack pointer before the current instruction, and the highest that it has been.
     stack_pointer: u64,
@@ -102,6 +105,11 @@ impl ProcessCheck<'_, '_> {
         }
         let (callee, (result, arguments), depth) =
             (runtime.functions[function], registers(), player.state().stack(0).len());
+        if callee.only_waits {
+            let stack = player.state().stack(0);
+            thread.waiting_calls.retain(|count| stack.iter().any(|call| call.count == *count));
+            thread.waiting_calls.extend(stack.last().map(|call| call.count));
+        }
         if callee.role.is_some() && callee.uses.measures {
             thread.buffers.measure(arguments[0], depth);
         }

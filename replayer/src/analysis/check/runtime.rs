@@ -6,6 +6,7 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use super::buffers::Uses;
+use super::endings::only_waits;
 use crate::analysis::flow::{named_slot, stack_pointer, vector_slot};
 
 /// What a call to a library function means.
@@ -138,6 +139,7 @@ pub struct Callee {
     pub is_linker: bool,
     /// Whether it touches only what it means to, as the compiled parts of C++'s containers do.
     pub is_exact: bool,
+    pub only_waits: bool,
     pub role: Option<Role>,
     pub uses: Uses,
 }
@@ -169,6 +171,7 @@ impl Runtime {
                 is_library,
                 is_linker: is_linker(function),
                 is_exact: library(function) == "libstdc++",
+                only_waits: is_library && only_waits(&function.name),
                 role: Role::of(&function.name).filter(|_| is_library),
                 uses: Uses::of(plain(&function.name)),
             }

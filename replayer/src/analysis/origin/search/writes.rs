@@ -137,8 +137,10 @@ impl Search<'_> {
         }
         let function = &stream.program().functions[instruction.function.index()].name;
         let is_result = || named_slot(stream.program(), "rax") == Some(write.slot);
+        // What an allocator's helper loads may be the user's data, on its way to a larger block.
+        let makes_pointer = function.ends_with("alloc") || !matches!(write.input, Input::Load { .. });
         match write.input {
-            _ if function.ends_with("alloc") && taped.site != at.place.instruction && is_result() => {
+            _ if taped.is_allocating && taped.site != at.place.instruction && makes_pointer && is_result() => {
                 self.end(&path, End::Allocation);
             }
             // A gather or a masked load.
