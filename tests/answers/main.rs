@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod conversions;
 mod diff;
 mod library;
 mod made;

@@ -1,6 +1,6 @@
 //! `origin` leads from a symptom to its cause, in few rows.
 
-use crate::support::Folder;
+use crate::support::{Folder, has_tool};
 use crate::{line_with, marked, with_native, with_traces};
 
 fn row(file: &str, text: &str, rest: &str) -> String {
@@ -143,4 +143,17 @@ fn a_division_by_zero_leads_to_its_operands() {
         let ran = folder.replay("trace.gt", &["run", "origin"]).exits(0);
         ran.shows(&["SIGFPE", &row("divided.c", "int count", " 0 "), &row("divided.c", "int total", " 41 ")]);
     }
+}
+
+#[test]
+fn a_conversion_in_opencl_passes_a_nan_on() {
+    if !has_tool("test -x \"$OPENCL_TOOLS/intel\"") {
+        return;
+    }
+    let folder = Folder::with(&["programs/answers/opencl.c", "programs/answers/kernels.cl"]);
+    folder.ok("cc -g opencl.c -o app -lOpenCL && \"$OPENCL_TOOLS/intel\" gtrace record ./app widened");
+    let stop = format!("break kernels.cl:{} if narrow != narrow", marked("kernels.cl", "narrow"));
+    let maker = format!(r"kernels.cl:{} .*\n +makes the NaN", marked("kernels.cl", "root"));
+    let chain = folder.replay("trace.gt", &[&stop, "run", "origin narrow"]).shows(&[&maker]).text;
+    assert_eq!(chain.matches("makes the NaN").count(), 1, "{chain}");
 }

@@ -23,16 +23,30 @@ fn origins(mark: &str, launch: u32) -> Vec<String> {
 
 #[test]
 fn each_nan_in_a_product_leads_to_the_division_that_made_it() {
-    for chain in (1..=4).flat_map(|launch| origins("nan", launch)) {
+    for chain in (1..=6).flat_map(|launch| origins("nan", launch)) {
         assert!(chain.contains(MAKER) && chain.matches("makes the NaN").count() == 1, "{chain}");
     }
 }
 
 #[test]
 fn a_number_in_a_product_leads_to_no_nan() {
-    for chain in [1, 3, 4].into_iter().flat_map(|launch| origins("number", launch)) {
+    for chain in [1, 3, 4, 5].into_iter().flat_map(|launch| origins("number", launch)) {
         assert!(chain.contains("from: constant") && !chain.contains("NaN"), "{chain}");
     }
+}
+
+#[test]
+fn a_nan_from_a_texture_is_said_to_come_from_there() {
+    for chain in origins("nan", 7) {
+        assert!(chain.contains("from: a texture or a surface") && !chain.contains("makes the NaN"), "{chain}");
+    }
+}
+
+#[test]
+fn a_nan_is_followed_to_the_store_of_a_whole_tile() {
+    let folder = Folder::with(&["traces/cuda/products.gt"]);
+    folder.ok("gtrace slice products.gt --launch 6 -o tile.gt");
+    folder.run("gtrace check tile.gt").shows(&[r"stores it at mma\.hpp"]);
 }
 
 #[test]
@@ -42,7 +56,7 @@ fn no_product_is_said_to_make_the_nan_that_it_passes_on() {
     let report = folder.run("gtrace check products.gt").text;
     assert_eq!(
         (report.matches("is made here").count(), report.matches("is first seen here").count()),
-        (1, 2),
+        (1, 4),
         "{report}"
     );
 }

@@ -77,6 +77,12 @@ pub(super) fn is_sampling(instruction: &Instruction) -> bool {
     ["tex.", "tld4.", "suld."].iter().any(|start| mnemonic(&instruction.text).starts_with(start))
 }
 
+/// Whether an instruction gives a number another type, which never makes a NaN of a number.
+pub(super) fn is_conversion(instruction: &Instruction) -> bool {
+    let name = mnemonic(&instruction.text);
+    name == "OpFConvert" || name.trim_start_matches('v').starts_with("cvt") && !name.starts_with("cvta")
+}
+
 /// The operands of a PTX instruction after the first, each with its parts. Its `reads` are the registers among them.
 pub(super) fn ptx_inputs(instruction: &Instruction) -> Option<Vec<Vec<Operand>>> {
     let (mut reads, mut operands, mut is_open) = (instruction.reads.iter(), Vec::<Vec<_>>::new(), false);

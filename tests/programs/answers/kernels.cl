@@ -65,3 +65,10 @@ kernel void publishes(global float *in, volatile global int *out, int mended) {
 kernel void prints(global float *in, global float *out, int mended) {
   if (get_global_id(0) == 0) printf("%d\n", TICKET);  // @prints
 }
+
+kernel void widened(global float *in, global float *out, int mended) {
+  float root = sqrt(in[get_global_id(0)] - 1);  // @root
+  double wide = root;
+  float narrow = wide;
+  out[get_global_id(0)] = narrow;  // @narrow
+}

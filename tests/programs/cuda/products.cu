@@ -67,11 +67,60 @@ template <int TRANSPOSED> __global__ void memory(float *out, float zero) {
   keep(out, d, 8);
 }
 
+// The sums are halves too, two in a register.
+__global__ void halves(float *out, float zero) {
+  unsigned v[6], d[2] = {};
+  for (int i = 0; i < 6; i++) v[i] = pair(6 * threadIdx.x + i, 64, zero);
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0,%1}, {%2,%3,%4,%5}, {%6,%7}, {%0,%1};" : "+r"(d[0]), "+r"(d[1]) : "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]), "r"(v[4]), "r"(v[5]));
+  float sums[4];
+  for (int i = 0; i < 4; i++) sums[i] = __half2float(__ushort_as_half(d[i / 2] >> 16 * (i % 2)));
+  keep(out, sums, 4);
+}
+
+// The sums go through shared memory, and into a result.
+__global__ void stored(float *out, float *tile, float zero) {
+  using namespace nvcuda::wmma;
+  __shared__ __align__(32) unsigned words[256];
+  __shared__ __align__(32) float sums[256];
+  for (int i = threadIdx.x; i < 256; i += 32) words[i] = pair(i, 128, zero);
+  __syncwarp();
+  fragment<matrix_a, 16, 16, 16, __half, row_major> a;
+  fragment<matrix_b, 16, 16, 16, __half, col_major> b;
+  fragment<accumulator, 16, 16, 16, float> c;
+  fill_fragment(c, 1);
+  load_matrix_sync(a, (__half *)words, 16), load_matrix_sync(b, (__half *)words + 256, 16);
+  mma_sync(c, a, b, c);
+  store_matrix_sync(tile, c, 16, mem_row_major);  // @tile
+  store_matrix_sync(sums, c, 16, mem_row_major);
+  __syncwarp();
+  keep(out, sums + 8 * threadIdx.x, 2);
+}
+
+__global__ void sampled(float *out, cudaTextureObject_t texture) {
+  float texel = tex1Dfetch<float>(texture, threadIdx.x);  // @texel
+  keep(out, &texel, 1);
+}
+
+// A texture of 32 zeros, but for one NaN.
+cudaTextureObject_t texture_of(float *texels) {
+  cudaMemset(texels, 0, 32 * sizeof(float));
+  cudaMemset(texels + 5, 0xff, sizeof(float));
+  cudaResourceDesc resource = {cudaResourceTypeLinear};
+  resource.res.linear = {texels, cudaCreateChannelDesc<float>(), 32 * sizeof(float)};
+  cudaTextureDesc plain = {};
+  cudaTextureObject_t texture = 0;
+  cudaCreateTextureObject(&texture, &resource, &plain, nullptr);
+  return texture;
+}
+
 int main() {
-  Buffer<float> out(2);
+  Buffer<float> out(2), tile(256), texels(32);
   registers<<<2, 32>>>(out.data, 0);
   tiles<<<1, 32>>>(out.data, 0);
   memory<0><<<4, 128>>>(out.data, 0);
   memory<1><<<4, 128>>>(out.data, 0);
+  halves<<<2, 32>>>(out.data, 0);
+  stored<<<1, 32>>>(out.data, tile.data, 0);
+  sampled<<<1, 32>>>(out.data, texture_of(texels.data));
   return cudaDeviceSynchronize();
 }

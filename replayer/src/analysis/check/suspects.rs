@@ -12,7 +12,7 @@ use super::Kind;
 use super::executed::{Executed, Touch, memory_at};
 use super::findings::{Findings, Spot, Story};
 use crate::analysis::flow::{
-    Input, Register, Write, accesses, has_nan, is_copy, is_in_frame, is_sampling, mnemonic, register,
+    Input, Register, Write, accesses, has_nan, is_conversion, is_copy, is_in_frame, is_sampling, mnemonic, register,
 };
 
 /// Suspects in memory are kept by words of this size, and copies only if they fill some.
@@ -391,12 +391,16 @@ fn was_nan_already(ran: &Executed, write: &Write, scalar: Scalar, lane: usize) -
     };
     match write.input {
         Input::Recipe(recipe) if matches!(recipe.operands[0], Operand::Parameter { .. }) => true,
-        Input::Recipe(recipe) if is_copy(&recipe) => false,
+        // An integer register may have brought the bits from anywhere.
+        Input::Recipe(recipe) if is_copy(&recipe) => {
+            recipe.inputs().iter().any(|input| matches!(input, Operand::Slot(_)))
+        }
         Input::Recipe(recipe) => {
-            !matches!(recipe.operation, Operation::Convert(..)) && recipe.inputs().iter().any(is_nan)
+            matches!(recipe.operation, Operation::Convert(..)) || recipe.inputs().iter().any(is_nan)
         }
         // Another warp may have given it.
         Input::Logged if write.is_of_group => true,
+        Input::Logged if is_conversion(ran.instruction) => true,
         Input::Logged if is_sampling(ran.instruction) || mnemonic(&ran.instruction.text).starts_with("wmma.load") => {
             true
         }

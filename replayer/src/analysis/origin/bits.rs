@@ -93,6 +93,12 @@ impl Bits {
         Self { number: if part.number == 0 { low(width) } else { part.number }, ..part }
     }
 
+    /// The element of this width that holds all the followed bits, if one does and no number is known yet.
+    pub fn element(self, width: u32) -> Option<Self> {
+        let element = shifted(low(width), (self.followed.trailing_zeros() / width * width).into());
+        (self.number == 0 && self.followed & !element == 0).then_some(Self { number: element, ..self })
+    }
+
     /// The bytes that hold the followed bits.
     pub fn bytes(self) -> Range<u64> {
         u64::from(self.followed.trailing_zeros() / 8)..u64::from(8 - self.followed.leading_zeros() / 8)

@@ -38,7 +38,8 @@ pub struct Product {
     operands: Vec<Vec<Operand>>,
 }
 
-fn type_named(name: &str) -> Option<Scalar> {
+/// The type that PTX calls so, as far as its numbers are followed.
+pub fn type_named(name: &str) -> Option<Scalar> {
     Some(match name {
         "f16" => Scalar::Half,
         "bf16" => Scalar::Brain,

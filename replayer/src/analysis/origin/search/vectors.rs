@@ -2,7 +2,7 @@
 
 use gtrace_format::model::{Instruction, Operand, Program, Scalar, Slot};
 
-use crate::analysis::flow::{Input, Write, mnemonic, ptx_inputs};
+use crate::analysis::flow::{Input, Write, is_conversion, mnemonic, ptx_inputs};
 use crate::analysis::origin::bits::{Bits, low};
 use crate::analysis::tape::Taped;
 
@@ -78,6 +78,26 @@ pub fn permuted(instruction: &Instruction, taped: &Taped, bits: Bits) -> Option<
     }
     let within = |mask: u64| Bits { followed: bits.followed & mask, number: bits.number & mask, ..bits };
     Some(parts.into_iter().map(|(input, up, mask)| (input, within(mask).moved(up))).collect())
+}
+
+/// What one half of a PTX instruction's pair of 16-bit numbers is made of: that half of each input, or the one input
+/// that a conversion puts there.
+pub fn same_half(
+    instruction: &Instruction,
+    write: &Write,
+    inputs: &[Operand],
+    bits: Bits,
+) -> Option<Vec<(Operand, Bits)>> {
+    let half = [0xffff, 0xffff_0000].into_iter().position(|half| bits.followed & low(32) & !half == 0)?;
+    let name = mnemonic(&instruction.text);
+    if write.is_of_group || !name.contains("f16x2") {
+        None
+    } else if is_conversion(instruction) {
+        let input = *ptx_inputs(instruction)?.concat().get(1 - half).filter(|_| name.ends_with(".f32"))?;
+        Some(vec![(input, Bits::ALL)])
+    } else {
+        Some(inputs.iter().map(|input| (*input, Bits::number(0xffff << (16 * half)))).collect())
+    }
 }
 
 /// Whether an operand is among the registers that an instruction reads as it begins.

@@ -5,15 +5,15 @@ use std::rc::Rc;
 use gtrace_format::model::{AccessKind, Instruction, Op, Operand, Operation, Recipe, Scalar, Slot, Space};
 
 use super::blame::{Blame, choice, library_call};
-use super::vectors::{beside, converts_many, is_read, permuted, read_as, shuffled};
+use super::vectors::{beside, converts_many, is_read, permuted, read_as, same_half, shuffled};
 use super::{At, End, Link, Reading, STORED_ELEMENTS, Search, Want};
 use crate::analysis::Shown;
 use crate::analysis::flow::{
-    Input, Write, address_inputs, has_nan, is_copy, is_sampling, mnemonic, named_slot, register,
+    Input, Write, address_inputs, has_nan, is_conversion, is_copy, is_sampling, mnemonic, named_slot, register,
 };
 use crate::analysis::origin::arithmetic::{Sign, made_nan, wrapped};
-use crate::analysis::origin::bits::Bits;
-use crate::analysis::origin::product::Product;
+use crate::analysis::origin::bits::{Bits, low};
+use crate::analysis::origin::product::{Product, type_named};
 use crate::analysis::tape::Taped;
 use crate::timeline::{Cause, Result, Stream};
 
@@ -47,8 +47,11 @@ impl Search<'_> {
         let is_logged = matches!(write.input, Input::Logged);
         let has_elements = floats.map_or(is_logged, |_| count > 1);
         let is_packed = are_moved || has_elements || want.reading.bits.number & 1 == 0;
-        let part = bits.filter(|_| is_packed).and_then(|bits| want.reading.part(bits, floats));
-        let part = part.filter(|part| part.scalar.bits() < scalar.bits() || want.reading.bits.number & 1 == 0);
+        let element = floats.filter(|_| count > 1).and_then(|scalar| want.reading.bits.element(scalar.bits()));
+        let shown = element.map_or(want.reading, |element| want.reading.of(element));
+        let part = bits.filter(|_| is_packed).and_then(|bits| shown.part(bits, floats));
+        let part =
+            part.filter(|part| count > 1 || part.scalar.bits() < scalar.bits() || want.reading.bits.number & 1 == 0);
         let value = part.or(bits.map(|bits| Shown { bits, scalar }));
         let (scalar, count) = part.map_or((scalar, count), |part| (part.scalar, 1));
         // An accumulator has no value in the trace until its products have been waited for.
@@ -72,7 +75,11 @@ impl Search<'_> {
                 reading.scalar = input_type(recipe, reading);
             }
         } else if computes {
-            let read = if stream.launch().native { read_as(instruction, floats) } else { floats };
+            let read = match stream.launch().native {
+                true => read_as(instruction, floats),
+                false if is_conversion(instruction) => self.converted_from(stream, instruction),
+                false => floats,
+            };
             (reading.scalar, reading.sign) = (read, reading.sign.filter(|_| inputs.len() == 1));
         }
         if write.is_of_group && (is_logged || matches!(write.input, Input::Nothing)) {
@@ -197,6 +204,14 @@ impl Search<'_> {
         Ok(())
     }
 
+    /// The type that a kernel's conversion reads: the last that PTX names, or else that of its register.
+    fn converted_from(&mut self, stream: &Stream, instruction: &Instruction) -> Option<Scalar> {
+        match mnemonic(&instruction.text).rsplit_once('.') {
+            Some((_, name)) => type_named(name.trim_end_matches("x2")).filter(|scalar| scalar.is_float()),
+            None => self.code(stream).1.type_of(register(instruction.function, *instruction.reads.first()?)),
+        }
+    }
+
     /// The parts of its operands that some bits of a write's value depend on.
     fn inputs(&mut self, stream: &Stream, at: At, write: &Write, taped: &Taped, bits: Bits) -> Result<Inputs> {
         let (program, instruction) = (stream.program(), stream.program().instruction(at.place.instruction));
@@ -208,7 +223,9 @@ impl Search<'_> {
                     (_, Operation::Xor | Operation::Subtract, [a, b, _]) if a == b && !recipe.scalar.is_float() => {
                         (Vec::new(), false)
                     }
-                    _ => (whole(recipe.inputs(), None), false),
+                    _ => {
+                        (shifted_part(&recipe, taped, at, bits).unwrap_or_else(|| whole(recipe.inputs(), None)), false)
+                    }
                 }
             }
             Input::Logged if !instruction.ops.contains(&Op::Regions) => {
@@ -228,7 +245,7 @@ impl Search<'_> {
                 if let Some(parts) = permuted(instruction, taped, bits) {
                     (parts, true)
                 } else if !stream.launch().native {
-                    (whole(&inputs, None), false)
+                    (same_half(instruction, write, &inputs, bits).unwrap_or_else(|| whole(&inputs, None)), false)
                 } else if let Some(parts) = shuffled(instruction, taped, write, &inputs, bits) {
                     (parts, true)
                 } else {
@@ -241,6 +258,17 @@ impl Search<'_> {
         };
         Ok(Inputs { parts, are_moved })
     }
+}
+
+/// If a recipe shifts by a register, and only a part of its result is followed: where that part was, and the register.
+fn shifted_part(recipe: &Recipe, taped: &Taped, at: At, bits: Bits) -> Option<Vec<(Operand, Bits)>> {
+    let ([value, count, _], width) = (recipe.operands, recipe.scalar.bits());
+    if recipe.operation != Operation::ShiftRight || bits.within(width).followed == low(width) {
+        return None;
+    }
+    let places = taped.value(count, at.op).filter(|places| *places < width.into())?;
+    let fixed = Recipe::new(recipe.operation, recipe.scalar, &[value, Operand::Constant(places)]);
+    Some([bits.before(&fixed, |_| None)?, vec![(count, Bits::ALL)]].concat())
 }
 
 /// Why a logged value with no inputs is what it is.
