@@ -13,6 +13,7 @@ mod parts;
 mod products;
 mod slice;
 mod suite;
+mod vectorised;
 
 use serde_json::Value;
 use support::{Folder, fixture, line_of};

@@ -92,6 +92,8 @@ pub struct Executed<'a> {
     pub active: Mask,
     /// Those in which it computed with a register that was never set.
     pub unset: Mask,
+    /// Whether a register that a CPU's arithmetic read held a NaN.
+    pub found_nan: bool,
     pub touches: &'a [Touch],
     /// How many warp instructions the sweep has played.
     pub moment: u64,

@@ -219,6 +219,7 @@ impl Checker<'_> {
             let active = active_lanes(player, instruction, step);
             let hidden = code.hidden.as_ref().filter(|_| lines.is_own(step.instruction));
             let unset = hidden.map_or(0, |hidden| hidden.unset_lanes(player, instruction, active));
+            let found_nan = launch.native && suspects::finds_nan(player, instruction);
             self.touches.0.clear();
             player.step(&mut self.touches)?;
             self.moment += 1;
@@ -229,6 +230,7 @@ impl Checker<'_> {
                 step,
                 active,
                 unset,
+                found_nan,
                 touches: &self.touches.0,
                 moment: self.moment,
             };

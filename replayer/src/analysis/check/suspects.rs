@@ -4,8 +4,9 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use gtrace_format::model::{
-    AccessKind, Bank, Instruction, Mask, Op, Operand, Operation, Recipe, Scalar, Slot, Space, lanes,
+    AccessKind, Bank, Floats, Instruction, Mask, Op, Operand, Operation, Recipe, Scalar, Slot, Space, lanes,
 };
+use gtrace_format::stream::Player;
 use rustc_hash::FxHashMap;
 
 use super::Kind;
@@ -239,7 +240,9 @@ impl InRegisters {
         let mut logged = None;
         for write in writes {
             let inputs = match write.input {
-                Input::Logged if !self.0.is_empty() && !is_beside_a_copy(instruction, write.slot) => {
+                Input::Logged
+                    if (logged.is_some() || !self.0.is_empty()) && !is_beside_a_copy(instruction, write.slot) =>
+                {
                     &logged.get_or_insert_with(|| self.logged_inputs(ran, writes))[..]
                 }
                 _ => &[],
@@ -294,7 +297,7 @@ impl InRegisters {
                     found.extend(nan.or(unwritten).map(|suspect| (touch.lane, suspect.clone())));
                 }
             }
-        } else if !self.0.is_empty() {
+        } else if !self.0.is_empty() || !logged.is_empty() {
             let inherited = |lane: usize| match write.input {
                 Input::Recipe(recipe) => self.through_recipe(ran, &recipe, lane),
                 Input::Exchange { source, lane: from } => {
@@ -383,11 +386,21 @@ impl InRegisters {
     }
 }
 
+/// Whether the arithmetic that a CPU's thread is about to do reads a NaN in a register, which it may overwrite.
+#[inline]
+pub fn finds_nan(player: &Player, instruction: &Instruction) -> bool {
+    instruction.floats.is_some_and(|Floats { scalar, count }| {
+        let values = instruction.reads.iter().map(|slot| player.operand(instruction.function, (*slot).into(), 0));
+        values.flatten().any(|value| has_nan(value, scalar, count))
+    })
+}
+
 /// Whether a NaN that no suspect explains came from memory or from an untyped register, and was not made by the write.
 fn was_nan_already(ran: &Executed, write: &Write, scalar: Scalar, lane: usize) -> bool {
+    let count = write.floats.map_or(1, |(_, count)| count);
     let is_nan = |operand: &Operand| {
         let is_intact = matches!(operand, Operand::Slot(slot) if *slot != write.slot);
-        is_intact && ran.operand(*operand, lane).is_some_and(|value| has_nan(value, scalar, 1))
+        is_intact && ran.operand(*operand, lane).is_some_and(|value| has_nan(value, scalar, count))
     };
     match write.input {
         Input::Recipe(recipe) if matches!(recipe.operands[0], Operand::Parameter { .. }) => true,
@@ -400,7 +413,7 @@ fn was_nan_already(ran: &Executed, write: &Write, scalar: Scalar, lane: usize) -
         }
         // Another warp may have given it.
         Input::Logged if write.is_of_group => true,
-        Input::Logged if is_conversion(ran.instruction) => true,
+        Input::Logged if ran.found_nan || is_conversion(ran.instruction) => true,
         Input::Logged if is_sampling(ran.instruction) || mnemonic(&ran.instruction.text).starts_with("wmma.load") => {
             true
         }

@@ -59,6 +59,10 @@ impl Search<'_> {
         operations: usize,
     ) -> Result<Option<Vec<(Operand, Bits)>>> {
         let ([a, b, _], width) = (recipe.operands, recipe.scalar.bits());
+        // This is how the sign of one number among several is changed.
+        if recipe.operation == Operation::Xor && a != b && bits.within(width).number != 0 {
+            return Ok(Some(vec![(a, bits.within(width)), (b, bits.within(width))]));
+        }
         if !matches!(recipe.operation, Operation::And | Operation::Or) {
             return Ok(bits.before(recipe, |operand| taped.value(operand, at.op)));
         }

@@ -23,8 +23,13 @@ const SHUFFLES: [&str; 14] = [
     "pbroadcast",
     "broadcast",
 ];
-const ON_FLOATS: [&str; 11] = ["add", "sub", "mul", "div", "sqrt", "min", "max", "fm", "fnm", "round", "cvtdq2"];
+const ON_FLOATS: [&str; 18] = [
+    "add", "sub", "mul", "div", "sqrt", "rsqrt", "rcp", "min", "max", "fm", "fnm", "round", "rndscale", "scalef",
+    "getexp", "cmp", "andn", "blend",
+];
 const ON_INTEGERS: [&str; 6] = ["padd", "psub", "pmull", "pmin", "pmax", "pabs"];
+/// What the name of a conversion calls the elements of a vector, with their widths.
+const CONVERTED: [(&str, u32); 5] = [("ph", 16), ("ps", 32), ("pd", 64), ("dq", 32), ("qq", 64)];
 
 /// An instruction's name, without what says how it is encoded or repeated.
 fn name(instruction: &Instruction) -> &str {
@@ -116,22 +121,24 @@ pub fn read_as(instruction: &Instruction, made: Option<Scalar>) -> Option<Scalar
     match types.trim_start_matches('t').split_once('2')?.0 {
         "ss" | "ps" => Some(Scalar::Single),
         "sd" | "pd" => Some(Scalar::Double),
+        "ph" => Some(Scalar::Half),
         _ => None,
     }
 }
 
-/// The width of the elements of an instruction that works on each apart.
-fn element_width(instruction: &Instruction) -> Option<u32> {
+/// The widths of the elements that an instruction reads and makes, if it works on each apart.
+fn element_widths(instruction: &Instruction) -> Option<(u32, u32)> {
     let name = name(instruction);
-    let endings = if is_among(name, &ON_FLOATS) {
-        &[("ps", 32), ("pd", 64)][..if name.starts_with("cvt") { 1 } else { 2 }]
-    } else if is_among(name, &ON_INTEGERS) {
-        &[("b", 8), ("w", 16), ("d", 32), ("q", 64)]
+    let width = |name: &str, endings: &[(&str, u32)]| Some(endings.iter().find(|(end, _)| name.ends_with(end))?.1);
+    if let Some((from, to)) = name.strip_prefix("cvt").and_then(|types| types.split_once('2')) {
+        return width(from, &CONVERTED).zip(width(to.trim_end_matches(['x', 'y']), &CONVERTED));
+    }
+    let width = if is_among(name, &ON_FLOATS) {
+        width(name, &[("ps", 32), ("pd", 64)])
     } else {
-        return None;
+        width(name, &[("b", 8), ("w", 16), ("d", 32), ("q", 64)]).filter(|_| is_among(name, &ON_INTEGERS))
     };
-    let (_, width) = endings.iter().find(|(ending, _)| name.ends_with(ending))?;
-    (!instruction.text.contains("{1to")).then_some(*width)
+    width.zip(width)
 }
 
 /// The elements of the inputs that lie beside some bits of the result, if the instruction works on each apart.
@@ -143,16 +150,41 @@ pub fn beside(
     inputs: &[Operand],
     bits: Bits,
 ) -> Option<Vec<(Operand, Bits)>> {
-    let width = element_width(instruction)?;
+    let (from, to) = element_widths(instruction)?;
     let word_of = |slot: Slot| match writes.iter().find(|load| load.slot == slot).map(|load| load.input) {
         Some(Input::Load { offset, .. }) => Some(offset / 8),
         _ => program.registers.iter().filter(|register| register.packed).find_map(|register| {
             slot.index.checked_sub(register.slot.index).filter(|word| *word < register.slots).map(u64::from)
         }),
     };
-    let word = word_of(write.slot)?;
-    let elements = (0..64).step_by(width as usize).map(|first| low(width) << first);
-    let elements: Vec<_> = elements.filter(|element| element & bits.followed != 0).collect();
-    let inputs = inputs.iter().filter(|input| matches!(input, Operand::Slot(slot) if word_of(*slot) == Some(word)));
-    Some(inputs.flat_map(|input| elements.iter().map(|element| (*input, Bits::number(*element)))).collect())
+    let (word, mut found) = (word_of(write.slot)?, Vec::new());
+    for first in (0..64).step_by(to as usize).filter(|first| low(to) << first & bits.followed != 0) {
+        let element = (64 * word + first) / u64::from(to);
+        for input in inputs {
+            let Operand::Slot(slot) = *input else { continue };
+            // One element of memory may stand for them all.
+            let is_spread = instruction.text.contains("{1to") && !is_read(instruction, *input);
+            let start = if is_spread { 0 } else { element * u64::from(from) };
+            if word_of(slot) == Some(start / 64) {
+                found.push((*input, Bits::number(low(from) << (start % 64))));
+            }
+        }
+    }
+    Some(found)
+}
+
+/// Those of the elements [`beside`] a result that have its value, if the instruction chooses among them by a mask.
+pub fn chosen(
+    instruction: &Instruction,
+    taped: &Taped,
+    write: &Write,
+    parts: &[(Operand, Bits)],
+) -> Option<Vec<(Operand, Bits)>> {
+    let result =
+        taped.value(write.slot.into(), write.op + 1).filter(|_| is_among(name(instruction), &["blend", "andn"]))?;
+    let is_same = |(input, bits): &(Operand, Bits)| {
+        let value = taped.value(*input, if is_read(instruction, *input) { 0 } else { write.op });
+        value.is_some_and(|value| (value ^ result) & bits.followed == 0)
+    };
+    Some(Vec::from_iter(parts.iter().copied().filter(is_same))).filter(|same| !same.is_empty())
 }

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use gtrace_format::model::{AccessKind, Instruction, Op, Operand, Operation, Recipe, Scalar, Slot, Space};
 
 use super::blame::{Blame, choice, library_call};
-use super::vectors::{beside, converts_many, is_read, permuted, read_as, same_half, shuffled};
-use super::{At, End, Link, Reading, STORED_ELEMENTS, Search, Want};
+use super::vectors::{beside, chosen, converts_many, is_read, permuted, read_as, same_half, shuffled};
+use super::{At, End, Holder, Link, Reading, STORED_ELEMENTS, Search, Want};
 use crate::analysis::Shown;
 use crate::analysis::flow::{
     Input, Write, address_inputs, has_nan, is_conversion, is_copy, is_sampling, mnemonic, named_slot, register,
@@ -38,6 +38,12 @@ impl Search<'_> {
         want: &Want,
     ) -> Result<()> {
         let instruction = stream.program().instruction(at.place.instruction);
+        let want = &Want {
+            reading: as_element(write, want.reading),
+            holder: Holder::Register(write.slot),
+            path: want.path.clone(),
+            ..*want
+        };
         let bits = taped.value(write.slot.into(), write.op + 1);
         let declared = self.code(stream).1.type_of(register(instruction.function, write.slot));
         let scalar = result_type(instruction, write, want.reading, declared);
@@ -47,9 +53,7 @@ impl Search<'_> {
         let is_logged = matches!(write.input, Input::Logged);
         let has_elements = floats.map_or(is_logged, |_| count > 1);
         let is_packed = are_moved || has_elements || want.reading.bits.number & 1 == 0;
-        let element = floats.filter(|_| count > 1).and_then(|scalar| want.reading.bits.element(scalar.bits()));
-        let shown = element.map_or(want.reading, |element| want.reading.of(element));
-        let part = bits.filter(|_| is_packed).and_then(|bits| shown.part(bits, floats));
+        let part = bits.filter(|_| is_packed).and_then(|bits| want.reading.part(bits, floats));
         let part =
             part.filter(|part| count > 1 || part.scalar.bits() < scalar.bits() || want.reading.bits.number & 1 == 0);
         let value = part.or(bits.map(|bits| Shown { bits, scalar }));
@@ -119,10 +123,17 @@ impl Search<'_> {
         let mut blamed = None;
         let is_literal = recipe.is_some() && inputs.iter().all(|(input, _)| matches!(input, Operand::Constant(_)));
         if is_nan && (computes || is_literal) {
-            let is_nan =
-                |(_, value): &(&(Operand, Bits), &u64)| reading.scalar.is_none_or(|from| has_nan(**value, from, count));
-            match inputs.iter().zip(&values).filter(|((input, _), _)| matches!(input, Operand::Slot(_))).find(is_nan) {
+            // An input that is followed whole may hold several numbers.
+            let is_nan = |((_, bits), value): &(&(Operand, Bits), &u64)| {
+                reading.scalar.is_none_or(|from| has_nan(**value, from, if bits.number == 0 { u8::MAX } else { 1 }))
+            };
+            let nans =
+                inputs.iter().zip(&values).filter(|((input, _), _)| matches!(input, Operand::Slot(_))).filter(is_nan);
+            // A CPU's masks, which are all ones below the sign, look like NaNs.
+            let is_mask = |value: u64| stream.launch().native && value.trailing_ones() + 1 >= scalar.bits();
+            match nans.min_by_key(|(_, value)| is_mask(**value)) {
                 Some((input, _)) => inputs = vec![*input],
+                None if stream.launch().native && is_logged && floats.is_none() => reading.is_nan = false,
                 None => {
                     blamed = library_call(stream, at, taped.site, scalar)?;
                     if blamed.is_none() && is_literal {
@@ -250,7 +261,8 @@ impl Search<'_> {
                     (parts, true)
                 } else {
                     let parts = beside(program, instruction, writes, write, &inputs, bits);
-                    (parts.unwrap_or_else(|| whole(&inputs, read)), false)
+                    let parts = parts.unwrap_or_else(|| whole(&inputs, read));
+                    chosen(instruction, taped, write, &parts).map_or((parts, false), |chosen| (chosen, true))
                 }
             }
             Input::Load { .. } | Input::Exchange { .. } => (Vec::new(), true),
@@ -258,6 +270,19 @@ impl Search<'_> {
         };
         Ok(Inputs { parts, are_moved })
     }
+}
+
+/// How a write is read if the followed bits lie in one floating-point number of several that its slot has room for.
+fn as_element(write: &Write, reading: Reading) -> Reading {
+    let scalar = match (write.input, write.floats) {
+        (_, Some((scalar, 2..))) => Some(scalar),
+        (
+            Input::Recipe(Recipe { operation: Operation::And | Operation::Or | Operation::Xor, scalar: whole, .. }),
+            _,
+        ) => reading.scalar.filter(|scalar| scalar.is_float() && scalar.bits() < whole.bits()),
+        _ => None,
+    };
+    scalar.and_then(|scalar| reading.bits.element(scalar.bits())).map_or(reading, |element| reading.of(element))
 }
 
 /// If a recipe shifts by a register, and only a part of its result is followed: where that part was, and the register.
