@@ -1,7 +1,7 @@
 //! `diff` names the first value or branch in which a work-item's two runs part, and nothing else.
 
-use crate::support::{Folder, has_tool};
-use crate::{line_with, marked, with_native, with_traces};
+use crate::support::Folder;
+use crate::{line_with, marked, with_native, with_opencl, with_traces};
 
 #[test]
 fn a_run_does_not_differ_from_its_copy_or_its_slice() {
@@ -60,10 +60,7 @@ fn two_builds_are_compared_by_their_stores() {
 
 #[test]
 fn an_opencl_argument_is_placed_at_its_kernel_s_declaration() {
-    if !has_tool("test -x \"$OPENCL_TOOLS/intel\"") {
-        return;
-    }
-    let folder = Folder::with(&["programs/answers/opencl.c", "programs/answers/kernels.cl"]);
+    let Some(folder) = with_opencl() else { return };
     let record = "\"$OPENCL_TOOLS/intel\" gtrace record";
     folder.ok(&format!("cc opencl.c -o app -lOpenCL && {record} -o a.gt ./app global_race"));
     let report = folder.run(&format!("{record} -o b.gt ./app global_race mended && gtrace diff a.gt b.gt")).exits(1);
@@ -108,10 +105,7 @@ fn the_order_of_atomics_is_a_difference_only_where_it_has_an_effect() {
 
 #[test]
 fn what_a_work_item_makes_of_an_atomic_s_result_is_a_difference() {
-    if !has_tool("test -x \"$OPENCL_TOOLS/intel\"") {
-        return;
-    }
-    let folder = Folder::with(&["programs/answers/opencl.c", "programs/answers/kernels.cl"]);
+    let Some(folder) = with_opencl() else { return };
     folder.ok("cc opencl.c -o a -lOpenCL && sed 's/values.i. = i/& + 1/' opencl.c >b.c && cc b.c -o b -lOpenCL");
     for (kernel, what) in [
         (

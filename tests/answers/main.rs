@@ -16,7 +16,7 @@ mod suite;
 mod vectorised;
 
 use serde_json::Value;
-use support::{Folder, fixture, line_of};
+use support::{Folder, fixture, has_tool, line_of};
 
 /// A folder with these of the suite's CUDA traces.
 fn with_traces(names: &[&str]) -> Folder {
@@ -29,6 +29,12 @@ fn with_native(flags: &str) -> Folder {
     let folder = Folder::with(&["programs/answers/native.c"]);
     folder.ok(&format!("cc -g {flags} -fopenmp native.c -o native -lm"));
     folder
+}
+
+/// A folder with the suite's OpenCL kernels and their host program, if Intel's runtime is here to run them.
+fn with_opencl() -> Option<Folder> {
+    has_tool("test -x \"$OPENCL_TOOLS/intel\"")
+        .then(|| Folder::with(&["programs/answers/opencl.c", "programs/answers/kernels.cl"]))
 }
 
 /// The line of one of the suite's programs that is marked with a case's name.

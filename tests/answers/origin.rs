@@ -1,7 +1,7 @@
 //! `origin` leads from a symptom to its cause, in few rows.
 
-use crate::support::{Folder, has_tool};
-use crate::{line_with, marked, with_native, with_traces};
+use crate::support::Folder;
+use crate::{line_with, marked, with_native, with_opencl, with_traces};
 
 fn row(file: &str, text: &str, rest: &str) -> String {
     format!(r"^{file}:{}\b.*{rest}", line_with(file, text))
@@ -147,10 +147,7 @@ fn a_division_by_zero_leads_to_its_operands() {
 
 #[test]
 fn a_conversion_in_opencl_passes_a_nan_on() {
-    if !has_tool("test -x \"$OPENCL_TOOLS/intel\"") {
-        return;
-    }
-    let folder = Folder::with(&["programs/answers/opencl.c", "programs/answers/kernels.cl"]);
+    let Some(folder) = with_opencl() else { return };
     folder.ok("cc -g opencl.c -o app -lOpenCL && \"$OPENCL_TOOLS/intel\" gtrace record ./app widened");
     let stop = format!("break kernels.cl:{} if narrow != narrow", marked("kernels.cl", "narrow"));
     let maker = format!(r"kernels.cl:{} .*\n +makes the NaN", marked("kernels.cl", "root"));

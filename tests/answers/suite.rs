@@ -1,7 +1,7 @@
 //! Every bug is found at its line and nowhere else, and neither its mended twin nor correct code draws a finding.
 
-use crate::support::{Folder, fixture, has_gpu, has_hardware, has_tool};
-use crate::{findings, marked, places, with_native, with_traces};
+use crate::support::{Folder, fixture, has_gpu, has_hardware};
+use crate::{findings, marked, places, with_native, with_opencl, with_traces};
 
 pub const CUDA: [(&str, &str, &str); 19] = [
     ("memory.cu", "off-by-one", "out-of-bounds"),
@@ -139,10 +139,7 @@ fn a_static_program_s_heap_is_followed_too() {
 
 #[test]
 fn opencl_bugs_are_found() {
-    if !has_tool("test -x \"$OPENCL_TOOLS/intel\"") {
-        return;
-    }
-    let folder = Folder::with(&["programs/answers/opencl.c", "programs/answers/kernels.cl"]);
+    let Some(folder) = with_opencl() else { return };
     folder.ok("cc -g opencl.c -o app -lOpenCL");
     for (name, kind) in OPENCL {
         folder.run(&format!("\"$OPENCL_TOOLS/intel\" gtrace record --timeout 60 -o {name}.gt ./app {name}"));

@@ -64,17 +64,22 @@ pub(super) fn mnemonic(text: &str) -> &str {
         .unwrap_or_default()
 }
 
+/// Whether an instruction's mnemonic starts in one of these ways.
+pub(super) fn is_named(instruction: &Instruction, starts: &[&str]) -> bool {
+    let name = mnemonic(&instruction.text);
+    starts.iter().any(|start| name.starts_with(start))
+}
+
 /// Whether an instruction's logged result is made of what all the threads that meet there give it.
 fn is_group_operation(instruction: &Instruction) -> bool {
     const NAMES: [&str; 7] = ["OpGroup", "OpSubgroupShuffle", "redux.", "vote.", "match.", "bar.red", "barrier.red"];
     const PRODUCTS: [&str; 3] = ["mma.", "wmma.mma.", "wgmma."];
-    let is_among = |names: &[&str]| names.iter().any(|start| mnemonic(&instruction.text).starts_with(start));
-    is_among(&NAMES) && !instruction.reads.is_empty() || is_among(&PRODUCTS)
+    is_named(instruction, &NAMES) && !instruction.reads.is_empty() || is_named(instruction, &PRODUCTS)
 }
 
 /// Whether an instruction reads a texture or a surface, whose memory the trace does not have.
 pub(super) fn is_sampling(instruction: &Instruction) -> bool {
-    ["tex.", "tld4.", "suld."].iter().any(|start| mnemonic(&instruction.text).starts_with(start))
+    is_named(instruction, &["tex.", "tld4.", "suld."])
 }
 
 /// Whether an instruction gives a number another type, which never makes a NaN of a number.

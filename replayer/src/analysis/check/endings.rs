@@ -8,6 +8,7 @@ use super::Kind;
 use super::executed::Touch;
 use super::findings::{Findings, Spot, Story};
 use super::process::Thread;
+use super::runtime::only_waits;
 use super::state::misplaced;
 use crate::analysis::coverage::counted;
 use crate::analysis::flow::{accesses, jump_target};
@@ -121,11 +122,6 @@ impl Jump {
         let what = format!("a {} to {target:#x}, {place}", self.noun);
         findings.note(Kind::OutOfBounds, self.spot, moment, || Story { what, action: self.action, other: None });
     }
-}
-
-/// Whether a thread in the library function of this name only waits for others to finish their work.
-pub fn only_waits(function: &str) -> bool {
-    ["join", "barrier", "GOMP_parallel", "GOMP_loop_end", "kmpc_fork"].iter().any(|part| function.contains(part))
 }
 
 /// Lanes that were still there when the recording was stopped.

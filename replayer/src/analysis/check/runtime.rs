@@ -6,7 +6,6 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use super::buffers::Uses;
-use super::endings::only_waits;
 use crate::analysis::flow::{named_slot, stack_pointer, vector_slot};
 
 /// What a call to a library function means.
@@ -78,6 +77,11 @@ impl Role {
             _ => return None,
         })
     }
+}
+
+/// Whether a thread in the library function of this name only waits for others to finish their work.
+pub fn only_waits(function: &str) -> bool {
+    ["join", "barrier", "GOMP_parallel", "GOMP_loop_end", "kmpc_fork"].iter().any(|part| function.contains(part))
 }
 
 /// The name of a function's library, without its folder and version.

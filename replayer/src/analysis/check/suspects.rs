@@ -13,7 +13,7 @@ use super::Kind;
 use super::executed::{Executed, Touch, memory_at};
 use super::findings::{Findings, Spot, Story};
 use crate::analysis::flow::{
-    Input, Register, Write, accesses, has_nan, is_conversion, is_copy, is_in_frame, is_sampling, mnemonic, register,
+    Input, Register, Write, accesses, has_nan, is_conversion, is_copy, is_in_frame, is_named, is_sampling, register,
 };
 
 /// Suspects in memory are kept by words of this size, and copies only if they fill some.
@@ -252,7 +252,14 @@ impl InRegisters {
         for (_, access) in accesses(instruction).filter(|_| !self.0.is_empty() && !around.is_speculative) {
             self.decides(ran, access.base, ran.active, "uses it as an address", findings);
         }
-        for touch in ran.touches.iter().filter(|touch| touch.kind == AccessKind::Store) {
+        let stores = || ran.touches.iter().filter(|touch| touch.kind == AccessKind::Store);
+        if !self.0.is_empty()
+            && stores().any(|touch| (around.is_result)(touch))
+            && is_named(instruction, &["wmma.store"])
+        {
+            self.store_tile(ran, findings);
+        }
+        for touch in stores() {
             self.store(ran, touch, around, findings);
         }
         if instruction.ops.contains(&Op::Return) {
@@ -345,22 +352,22 @@ impl InRegisters {
         }
     }
 
+    /// Reports every NaN that a `wmma.store` is given, since which lane's registers go where is not published.
+    fn store_tile(&self, ran: &Executed, findings: &mut Findings) {
+        for lane in lanes(ran.active) {
+            let given = ran.instruction.reads.iter().filter_map(|slot| self.get(ran, (*slot).into(), lane));
+            for nan in given.filter(|suspect| suspect.scalar.is_some()) {
+                report(nan, ran, lane, "stores it", findings);
+            }
+        }
+    }
+
     fn store(&self, ran: &Executed, touch: &Touch, around: &mut Surroundings, findings: &mut Findings) {
         let (memory, owner) = around.space(touch);
         if !memory.0.is_empty() {
             memory.clear(owner, touch.address, touch.size);
         }
         let Op::Access(access) = &ran.instruction.ops[touch.op] else { return };
-        if !self.0.is_empty() && mnemonic(&ran.instruction.text).starts_with("wmma.store") && (around.is_result)(touch)
-        {
-            // Which lane's registers go where is not published.
-            for (lane, slot) in
-                lanes(ran.active).flat_map(|lane| ran.instruction.reads.iter().map(move |slot| (lane, slot)))
-            {
-                let nan = self.get(ran, (*slot).into(), lane).filter(|suspect| suspect.scalar.is_some());
-                nan.into_iter().for_each(|nan| report(nan, ran, lane, "stores it", findings));
-            }
-        }
         let bytes = u64::from(access.element_bytes);
         for (value, element) in access.values.iter().zip(0u64..).filter(|_| !self.0.is_empty()) {
             let Some(suspect) = self.get(ran, *value, touch.lane) else { continue };
@@ -414,9 +421,7 @@ fn was_nan_already(ran: &Executed, write: &Write, scalar: Scalar, lane: usize) -
         // Another warp may have given it.
         Input::Logged if write.is_of_group => true,
         Input::Logged if ran.found_nan || is_conversion(ran.instruction) => true,
-        Input::Logged if is_sampling(ran.instruction) || mnemonic(&ran.instruction.text).starts_with("wmma.load") => {
-            true
-        }
+        Input::Logged if is_sampling(ran.instruction) || is_named(ran.instruction, &["wmma.load"]) => true,
         Input::Logged => {
             let loaded = accesses(ran.instruction).filter(|(_, access)| access.kind == AccessKind::Load);
             loaded.flat_map(|(_, access)| &access.values).any(is_nan)

@@ -1,10 +1,11 @@
-//! The search's steps through the PTX instructions that move parts of a matrix between memory and registers.
+//! The search's steps through the PTX instructions that move parts of a matrix or a texture between memory and registers.
 
-use gtrace_format::model::{Op, Operand, Operation, Recipe, Slot, lanes};
+use gtrace_format::model::{Instruction, Op, Operand, Operation, Recipe, Slot, lanes};
 
 use super::{At, End, Link, Path, Reading, STORED_ELEMENTS, Search, VISIT_COST};
-use crate::analysis::flow::address_inputs;
+use crate::analysis::flow::{address_inputs, is_named, is_sampling};
 use crate::analysis::origin::bits::{Bits, low};
+use crate::analysis::tape::Taped;
 use crate::timeline::{Owner, Result, Stream};
 
 /// The lowest of the bits that are read in a register of 32, and a mask of as many whole bytes as they span.
@@ -13,9 +14,36 @@ fn element(reading: Reading) -> (u32, u64) {
     (8 * bytes.start.min(3) as u32, low(8 * bytes.end.saturating_sub(bytes.start).max(1) as u32))
 }
 
+/// Whether an instruction logs what it loads, with no address that goes with each register.
+pub fn loads_parts(instruction: &Instruction, taped: &Taped) -> bool {
+    is_named(instruction, &["ldmatrix"]) && !taped.touches.is_empty()
+        || is_named(instruction, &["wmma.load"])
+        || is_sampling(instruction)
+}
+
 impl Search<'_> {
+    /// Follows what an instruction that [`loads_parts`] leaves in a slot.
+    pub(super) fn part_loaded(
+        &mut self,
+        stream: &Stream,
+        slot: Slot,
+        link: Link,
+        reading: Reading,
+        path: &Path,
+    ) -> Result<()> {
+        let instruction = stream.program().instruction(link.at.place.instruction);
+        if is_named(instruction, &["ldmatrix"]) {
+            self.transposed(stream, slot, link, reading, path);
+        } else if !is_sampling(instruction) {
+            self.tile_loaded(stream, slot, link, reading, path)?;
+        } else if let Some(path) = self.link(stream, link, path) {
+            self.end(&path, End::Texture);
+        }
+        Ok(())
+    }
+
     /// Follows what `ldmatrix.trans` leaves in a slot, each half of which comes from a place of its own.
-    pub(super) fn transposed(&mut self, stream: &Stream, slot: Slot, link: Link, reading: Reading, path: &Path) {
+    fn transposed(&mut self, stream: &Stream, slot: Slot, link: Link, reading: Reading, path: &Path) {
         let (at, taped) = (link.at, link.taped.clone());
         let Some(path) = self.link(stream, link, path) else { return };
         let instruction = stream.program().instruction(at.place.instruction);
@@ -32,14 +60,7 @@ impl Search<'_> {
 
     /// Follows what `wmma.load` leaves in a slot. Its layout is not published, so the elements of the tile that have
     /// that value are followed.
-    pub(super) fn tile_loaded(
-        &mut self,
-        stream: &Stream,
-        slot: Slot,
-        link: Link,
-        reading: Reading,
-        path: &Path,
-    ) -> Result<()> {
+    fn tile_loaded(&mut self, stream: &Stream, slot: Slot, link: Link, reading: Reading, path: &Path) -> Result<()> {
         let (at, (first, mask)) = (link.at, element(reading));
         let wanted = link.taped.value(slot.into(), at.op + 1).map(|bits| bits >> first & mask);
         let Some(path) = self.link(stream, link, path) else { return Ok(()) };
@@ -73,8 +94,7 @@ impl Search<'_> {
         let Some(path) = self.link(stream, link, path) else { return Ok(()) };
         let (player, addresses) = (stream.player(at.place.moment.step)?, address_inputs(instruction));
         for lane in lanes(player.peek().map_or(0, |next| next.mask)) {
-            let giver =
-                At { lane: at.lane.warp.lane(lane), place: stream.walk(lane, at.place.moment.step)?.place(), op: 0 };
+            let giver = At::before(stream, lane, at.place.moment.step)?;
             for slot in instruction.reads.iter().filter(|slot| !addresses.contains(slot)) {
                 let value = player.operand(instruction.function, Operand::Slot(*slot), lane);
                 for first in (0..32).step_by(size as usize) {

@@ -1,9 +1,11 @@
 //! The search's steps through group operations, which make a result of what many threads give them.
 
-use gtrace_format::model::{Barrier, InstructionId, Op, Operand, Participants, lanes};
+use gtrace_format::model::{Barrier, InstructionId, Op, Operand, Participants, Slot, lanes};
 
 use super::{At, End, Link, Path, Reading, Search, VISIT_COST};
 use crate::analysis::flow::{has_nan, mnemonic};
+use crate::analysis::origin::bits::Bits;
+use crate::analysis::origin::product::Product;
 use crate::timeline::{Cause, Error, Result, Stream, WarpId};
 
 /// The operations whose result is one of the values that they are given.
@@ -52,8 +54,31 @@ impl Search<'_> {
         Ok(warps)
     }
 
+    /// Follows what a group operation or a tensor core leaves in a slot.
+    pub(super) fn of_group(
+        &mut self,
+        stream: &Stream,
+        (slot, inputs): (Slot, &[Operand]),
+        link: Link,
+        reading: Reading,
+        path: &Path,
+    ) -> Result<()> {
+        let (at, instruction) = (link.at, stream.program().instruction(link.at.place.instruction));
+        if let Some(product) = Product::of(instruction).filter(|_| stream.launch().width == 32) {
+            return self.multiplied(stream, (&product, slot), link, reading, path);
+        }
+        if !instruction.reads.is_empty() {
+            return self.gathered(stream, link, inputs, reading.of(Bits::ALL), path);
+        }
+        // A wait for asynchronous products only shows what they have left in the register.
+        if let Some(path) = self.link(stream, Link { matters: false, ..link }, path) {
+            self.follow(At { op: 0, ..at }, slot.into(), reading, &path);
+        }
+        Ok(())
+    }
+
     /// Follows the result of a group operation to the threads whose `inputs` made it.
-    pub(super) fn gathered(
+    fn gathered(
         &mut self,
         stream: &Stream,
         link: Link,
@@ -68,7 +93,7 @@ impl Search<'_> {
             let player = other.player(step)?;
             for lane in lanes(player.peek().map_or(0, |next| next.mask)) {
                 self.spent += VISIT_COST;
-                let at = At { lane: warp.lane(lane), place: other.walk(lane, step)?.place(), op: 0 };
+                let at = At::before(&other, lane, step)?;
                 let value = |input: &Operand| (at, *input, player.operand(instruction.function, *input, lane));
                 given.extend(inputs.iter().map(value));
             }

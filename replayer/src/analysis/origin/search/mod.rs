@@ -42,6 +42,13 @@ pub struct At {
     pub op: usize,
 }
 
+impl At {
+    /// A lane of a stream's warp, just before the instruction at a step.
+    fn before(stream: &Stream, lane: usize, step: u64) -> Result<Self> {
+        Ok(Self { lane: stream.warp().lane(lane), place: stream.walk(lane, step)?.place(), op: 0 })
+    }
+}
+
 /// How whatever uses a value reads it.
 #[derive(Clone, Copy)]
 pub struct Reading {
@@ -244,7 +251,7 @@ impl<'t> Search<'t> {
             return Ok(());
         }
         let first = match self.last_write(&stream, want.at, slot, u64::MAX)? {
-            Ok((at, write, taped)) => return self.written(&stream, at, &write, taped, want),
+            Ok((at, write, taped)) => return self.written(&stream, at, &write, taped, want.reading, &want.path),
             Err(first) => first,
         };
         let end = match first.count {

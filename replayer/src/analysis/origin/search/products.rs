@@ -72,11 +72,7 @@ impl Search<'_> {
             let reading = Reading { is_nan, ..Reading::typed(Some(scalar)) };
             match location {
                 Location::Register { lane, slot, first } => {
-                    let giver = At {
-                        lane: at.lane.warp.lane(lane),
-                        place: stream.walk(lane, at.place.moment.step)?.place(),
-                        op: 0,
-                    };
+                    let giver = At::before(stream, lane, at.place.moment.step)?;
                     self.follow(giver, slot.into(), reading.of(Bits::number(low(scalar.bits()) << first)), &path);
                 }
                 Location::Shared(start) => {

@@ -7,7 +7,7 @@ use gtrace_format::model::{AccessKind, Op, Operand, Scalar};
 
 use super::{At, End, Holder, Link, Path, QUERY_COST, Reading, STORED_ELEMENTS, Search, Want};
 use crate::analysis::Shown;
-use crate::analysis::flow::{mnemonic, register};
+use crate::analysis::flow::{is_named, register};
 use crate::analysis::origin::bits::{Bits, rebased};
 use crate::analysis::tape::Taped;
 use crate::timeline::{Byte, Cause, Direction, Moment, Owner, Result, Stream, Writer};
@@ -116,7 +116,7 @@ impl Search<'_> {
         let remark = is_missed.then(|| "the load did not find this value".to_owned());
         let part = (element as u64, reading.bits.followed);
         let link = Link { at, taped, part, value, matters: !passes_along, remark };
-        if mnemonic(&instruction.text).starts_with("wmma.store") {
+        if is_named(instruction, &["wmma.store"]) {
             let value = reading.loaded.map(|bits| reading.part(bits, None).unwrap_or(Shown { bits, scalar }));
             return self.tile_stored(&stream, Link { value, ..link }, reading, path);
         }

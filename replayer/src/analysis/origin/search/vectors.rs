@@ -59,8 +59,7 @@ pub fn shuffled(
     for (input, place) in
         inputs.iter().flat_map(|input| (0..=8 - size).step_by(size as usize).map(move |at| (input, at)))
     {
-        // The instruction may already have overwritten an input.
-        let value = taped.value(*input, if is_read(instruction, *input) { 0 } else { write.op })?;
+        let value = as_read(instruction, taped, write, *input)?;
         if (value >> (8 * place) ^ result >> (8 * first)) & low(8 * size as u32) == 0 {
             found.push((*input, bits.rebased(place, first)));
         }
@@ -108,6 +107,11 @@ pub fn same_half(
 /// Whether an operand is among the registers that an instruction reads as it begins.
 pub fn is_read(instruction: &Instruction, operand: Operand) -> bool {
     matches!(operand, Operand::Slot(slot) if instruction.reads.contains(&slot))
+}
+
+/// An input of a write as the instruction read it, which may have overwritten it since.
+fn as_read(instruction: &Instruction, taped: &Taped, write: &Write, input: Operand) -> Option<u64> {
+    taped.value(input, if is_read(instruction, input) { 0 } else { write.op })
 }
 
 /// Whether an instruction converts a whole vector of floating-point numbers.
@@ -183,8 +187,7 @@ pub fn chosen(
     let result =
         taped.value(write.slot.into(), write.op + 1).filter(|_| is_among(name(instruction), &["blend", "andn"]))?;
     let is_same = |(input, bits): &(Operand, Bits)| {
-        let value = taped.value(*input, if is_read(instruction, *input) { 0 } else { write.op });
-        value.is_some_and(|value| (value ^ result) & bits.followed == 0)
+        as_read(instruction, taped, write, *input).is_some_and(|value| (value ^ result) & bits.followed == 0)
     };
     Some(Vec::from_iter(parts.iter().copied().filter(is_same))).filter(|same| !same.is_empty())
 }

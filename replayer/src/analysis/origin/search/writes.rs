@@ -5,15 +5,16 @@ use std::rc::Rc;
 use gtrace_format::model::{AccessKind, Instruction, Op, Operand, Operation, Recipe, Scalar, Slot, Space};
 
 use super::blame::{Blame, choice, library_call};
+use super::fragments::loads_parts;
 use super::vectors::{beside, chosen, converts_many, is_read, permuted, read_as, same_half, shuffled};
-use super::{At, End, Holder, Link, Reading, STORED_ELEMENTS, Search, Want};
+use super::{At, End, Link, Path, Reading, STORED_ELEMENTS, Search};
 use crate::analysis::Shown;
 use crate::analysis::flow::{
-    Input, Write, address_inputs, has_nan, is_conversion, is_copy, is_sampling, mnemonic, named_slot, register,
+    Input, Write, address_inputs, has_nan, is_conversion, is_copy, mnemonic, named_slot, register,
 };
 use crate::analysis::origin::arithmetic::{Sign, made_nan, wrapped};
 use crate::analysis::origin::bits::{Bits, low};
-use crate::analysis::origin::product::{Product, type_named};
+use crate::analysis::origin::product::type_named;
 use crate::analysis::tape::Taped;
 use crate::timeline::{Cause, Result, Stream};
 
@@ -35,31 +36,26 @@ impl Search<'_> {
         at: At,
         write: &Write,
         taped: Rc<Taped>,
-        want: &Want,
+        asked: Reading,
+        path: &Path,
     ) -> Result<()> {
         let instruction = stream.program().instruction(at.place.instruction);
-        let want = &Want {
-            reading: as_element(write, want.reading),
-            holder: Holder::Register(write.slot),
-            path: want.path.clone(),
-            ..*want
-        };
+        let asked = as_element(write, asked);
         let bits = taped.value(write.slot.into(), write.op + 1);
         let declared = self.code(stream).1.type_of(register(instruction.function, write.slot));
-        let scalar = result_type(instruction, write, want.reading, declared);
+        let scalar = result_type(instruction, write, asked, declared);
         let (count, floats) = (write.floats.map_or(1, |(_, count)| count), write.floats.map(|(scalar, _)| scalar));
-        let Inputs { parts: mut inputs, are_moved } = self.inputs(stream, at, write, &taped, want.reading.bits)?;
+        let Inputs { parts: mut inputs, are_moved } = self.inputs(stream, at, write, &taped, asked.bits)?;
         // An instruction that makes one number shows it whole, however little of it is used.
         let is_logged = matches!(write.input, Input::Logged);
         let has_elements = floats.map_or(is_logged, |_| count > 1);
-        let is_packed = are_moved || has_elements || want.reading.bits.number & 1 == 0;
-        let part = bits.filter(|_| is_packed).and_then(|bits| want.reading.part(bits, floats));
-        let part =
-            part.filter(|part| count > 1 || part.scalar.bits() < scalar.bits() || want.reading.bits.number & 1 == 0);
+        let is_packed = are_moved || has_elements || asked.bits.number & 1 == 0;
+        let part = bits.filter(|_| is_packed).and_then(|bits| asked.part(bits, floats));
+        let part = part.filter(|part| count > 1 || part.scalar.bits() < scalar.bits() || asked.bits.number & 1 == 0);
         let value = part.or(bits.map(|bits| Shown { bits, scalar }));
         let (scalar, count) = part.map_or((scalar, count), |part| (part.scalar, 1));
         // An accumulator has no value in the trace until its products have been waited for.
-        let is_pending = want.reading.is_nan && (are_moved || write.is_of_group);
+        let is_pending = asked.is_nan && (are_moved || write.is_of_group);
         let is_nan = value.map_or(is_pending, |value| has_nan(value.bits, scalar, count));
         // The instruction may already have overwritten a register that it read.
         let reads = |input| if is_logged && is_read(instruction, input) { At { op: 0, ..at } } else { at };
@@ -67,14 +63,14 @@ impl Search<'_> {
             taped.value(*input, reads(*input).op).unwrap_or(0) >> (bits.number.trailing_zeros() % 64)
         };
         let values: Vec<u64> = inputs.iter().map(number).collect();
-        let (mut reading, mut remark) = (Reading { scalar: Some(scalar), is_nan, ..want.reading }, None);
+        let (mut reading, mut remark) = (Reading { scalar: Some(scalar), is_nan, ..asked }, None);
         let recipe = if let Input::Recipe(recipe) = write.input { Some(recipe) } else { None };
         let computes = recipe.map_or(is_logged && !are_moved, |recipe| !is_copy(&recipe));
         if let Some(recipe) = &recipe {
             let operands = recipe.operands.map(|operand| taped.value(operand, at.op).unwrap_or(0));
-            let sign = want.reading.sign.filter(|_| part.is_none());
+            let sign = asked.sign.filter(|_| part.is_none());
             remark = sign.zip(bits).and_then(|(sign, bits)| wrapped(recipe, operands, bits, sign));
-            reading.sign = Sign::through(want.reading.sign, recipe);
+            reading.sign = Sign::through(asked.sign, recipe);
             if !are_moved || part.is_none() {
                 reading.scalar = input_type(recipe, reading);
             }
@@ -87,38 +83,19 @@ impl Search<'_> {
             (reading.scalar, reading.sign) = (read, reading.sign.filter(|_| inputs.len() == 1));
         }
         if write.is_of_group && (is_logged || matches!(write.input, Input::Nothing)) {
-            let link = Link { at, taped, part: (0, want.reading.bits.followed), value, matters: true, remark: None };
-            if let Some(product) = Product::of(instruction).filter(|_| stream.launch().width == 32) {
-                return self.multiplied(stream, (&product, write.slot), link, reading, &want.path);
-            }
-            // A wait for asynchronous products only shows what they have left in the register.
-            if instruction.reads.is_empty() {
-                if let Some(path) = self.link(stream, Link { matters: false, ..link }, &want.path) {
-                    self.follow(
-                        At { op: 0, ..at },
-                        write.slot.into(),
-                        Reading { scalar: Some(scalar), ..reading },
-                        &path,
-                    );
-                }
-                return Ok(());
-            }
-            let (inputs, reading) = (Vec::from_iter(inputs.iter().map(|(input, _)| *input)), reading.of(Bits::ALL));
-            return self.gathered(stream, link, &inputs, Reading { scalar: Some(scalar), ..reading }, &want.path);
+            let link = Link { at, taped, part: (0, asked.bits.followed), value, matters: true, remark: None };
+            let inputs = Vec::from_iter(inputs.iter().map(|(input, _)| *input));
+            return self.of_group(
+                stream,
+                (write.slot, &inputs),
+                link,
+                Reading { scalar: Some(scalar), ..reading },
+                path,
+            );
         }
-        let name = mnemonic(&instruction.text);
-        let is_transposed = name.starts_with("ldmatrix") && !taped.touches.is_empty();
-        if is_logged && (is_transposed || name.starts_with("wmma.load") || is_sampling(instruction)) {
-            let link = Link { at, taped, part: (0, want.reading.bits.followed), value, matters: false, remark: None };
-            let reading = Reading { is_nan, ..want.reading };
-            if is_transposed {
-                self.transposed(stream, write.slot, link, reading, &want.path);
-            } else if !is_sampling(instruction) {
-                self.tile_loaded(stream, write.slot, link, reading, &want.path)?;
-            } else if let Some(path) = self.link(stream, link, &want.path) {
-                self.end(&path, End::Texture);
-            }
-            return Ok(());
+        if is_logged && loads_parts(instruction, &taped) {
+            let link = Link { at, taped, part: (0, asked.bits.followed), value, matters: false, remark: None };
+            return self.part_loaded(stream, write.slot, link, Reading { is_nan, ..asked }, path);
         }
         let mut blamed = None;
         let is_literal = recipe.is_some() && inputs.iter().all(|(input, _)| matches!(input, Operand::Constant(_)));
@@ -147,8 +124,8 @@ impl Search<'_> {
         }
         let matters =
             remark.is_some() || computes && !inputs.is_empty() || matches!(write.input, Input::Exchange { .. });
-        let link = Link { at, taped: taped.clone(), part: (0, want.reading.bits.followed), value, matters, remark };
-        let Some(path) = self.link(stream, link, &want.path) else { return Ok(()) };
+        let link = Link { at, taped: taped.clone(), part: (0, asked.bits.followed), value, matters, remark };
+        let Some(path) = self.link(stream, link, path) else { return Ok(()) };
         if let Some(Blame { at, inputs, scalar, .. }) = blamed.filter(|blame| !blame.inputs.is_empty()) {
             inputs.into_iter().for_each(|slot| self.follow(at, slot.into(), Reading::typed(scalar), &path));
             return Ok(());
