@@ -16,4 +16,4 @@ pub use container::{Trace, Writer};
 pub use error::{Error, Result};
 
 /// The version of the file format that this crate writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use gtrace_format::container::{Batch, Output, Record};
 use gtrace_format::model::{
-    Ending, Fault, Launch, LaunchNumber, Outcome, Program, ProgramId, Recording, Snapshot, Source, printable,
+    Crash, Ending, Fault, Launch, LaunchNumber, Outcome, Program, ProgramId, Recording, Snapshot, Source, printable,
 };
 use gtrace_format::{Trace, Writer};
 use indicatif::{HumanBytes, ProgressBar};
@@ -38,6 +38,8 @@ pub struct Written {
     pub reached_limit: bool,
     /// The first fault, and the launch that it was in.
     pub fault: Option<(Launch, Fault)>,
+    /// Where the host's code was, if a signal ended the program there.
+    pub crash: Option<Crash>,
     /// Why writing stopped, if it failed.
     pub failure: Option<gtrace_format::Error>,
 }
@@ -189,6 +191,12 @@ impl Sink {
     /// Notes a fault for the summary and the trace's ending. The launch's `LaunchEnd` should hold it too.
     pub fn fault(&self, launch: &Launch, fault: &Fault) {
         self.lock().written.fault.get_or_insert_with(|| (launch.clone(), fault.clone()));
+    }
+
+    /// Adds the place in the host's code at which a signal ended the program.
+    pub fn crash(&self, crash: Crash) {
+        self.record(&Record::Crash(crash.clone()));
+        self.lock().written.crash = Some(crash);
     }
 
     /// An id for a new program.

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::Summary;
 use super::budget::Budget;
 use crate::error::{Error, Result, at_most};
-use crate::model::{Event, Launch, LaunchEnd, Outcome, Program, ProgramId, Recording, Snapshot, Source};
 use crate::stream::bytes::word;
 
 /// The first bytes of a trace. The high bit, CRLF and Ctrl-Z show damage done by a text-mode copy.
@@ -25,7 +24,7 @@ const COMPRESSION_LEVEL: i32 = 1;
 /// What a frame holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// A list of [`Record`]s.
+    /// A list of [`Record`](super::Record)s.
     Records = 1,
     /// The [`Summary`] of the next frame.
     Summary = 2,
@@ -35,27 +34,6 @@ pub enum Kind {
     Index = 4,
     /// The offset of the index.
     Trailer = 5,
-}
-
-/// One fact of a trace, other than a stream. A record comes before whatever names it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Record {
-    /// What was recorded.
-    Recording(Recording),
-    /// A program, or a further part of one.
-    Program(ProgramId, Box<Program>),
-    /// The text of a source file.
-    Source(Source),
-    /// A launch. A later record with the same number replaces it.
-    Launch(Box<Launch>),
-    /// How a launch ended.
-    LaunchEnd(LaunchEnd),
-    /// The contents of memory.
-    Snapshot(Snapshot),
-    /// An allocation, a free or a host write.
-    Event(Event),
-    /// How the recording ended.
-    Outcome(Outcome),
 }
 
 /// Where everything is. A scan of the frames gives the same.

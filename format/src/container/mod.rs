@@ -5,10 +5,11 @@ mod budget;
 mod frame;
 mod output;
 mod reader;
+mod record;
 mod writer;
 
 pub use batch::{Batch, Chunks, Packed, Summary, Touched};
-pub use frame::Record;
 pub use output::Output;
 pub use reader::{FrameId, Trace};
+pub use record::Record;
 pub use writer::Writer;

@@ -1,6 +1,6 @@
 //! Opens a trace: its records at once, its chunks on demand.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -13,8 +13,10 @@ use super::frame::{self, FILE_HEADER_BYTES, Frame, Index, Kind, MAGIC, TRAILER_B
 use super::{Chunks, Record, Summary};
 use crate::FORMAT_VERSION;
 use crate::error::{Error, Result, at_most};
-use crate::model::{Ending, Event, Launch, LaunchEnd, LaunchNumber, Outcome, Program, ProgramId, Recording, Snapshot};
-use crate::stream::bytes::word;
+use crate::model::{
+    Crash, Ending, Event, Launch, LaunchEnd, LaunchNumber, Outcome, Program, ProgramId, Recording, Snapshot,
+};
+use crate::stream::bytes::{Input, word};
 
 /// The most that the records of a trace may hold once decompressed.
 const MAX_RECORD_BYTES: u64 = 1 << 30;
@@ -34,10 +36,14 @@ pub struct Trace {
     pub recording: Recording,
     /// How the recording ended.
     pub outcome: Outcome,
+    /// Where the host's code was, if a signal ended a program whose host threads are not recorded.
+    pub crash: Option<Crash>,
     /// The programs.
     pub programs: BTreeMap<ProgramId, Arc<Program>>,
     /// The text of each embedded source file, by its path.
     pub sources: BTreeMap<String, Arc<str>>,
+    /// The paths of the source files that were changed after their code was built.
+    pub edited_sources: BTreeSet<String>,
     /// The launches, recorded or not.
     pub launches: BTreeMap<LaunchNumber, Arc<Launch>>,
     /// How launches ended.
@@ -89,8 +95,10 @@ impl Trace {
             format_version,
             recording: Recording::default(),
             outcome: Outcome { ending: Ending::Truncated, exit_code: None, signal: None },
+            crash: None,
             programs: BTreeMap::new(),
             sources: BTreeMap::new(),
+            edited_sources: BTreeSet::new(),
             launches: BTreeMap::new(),
             launch_ends: BTreeMap::new(),
             snapshots: Vec::new(),
@@ -110,22 +118,32 @@ impl Trace {
         let budget = Budget::new(self.bytes());
         for offset in offsets {
             let content = Frame::expect(self.bytes(), *offset, Kind::Records)?.content()?;
-            let mut rest = &content[..];
-            while !rest.is_empty() {
+            let mut rest = Input(&content);
+            while !rest.0.is_empty() {
                 budget.spend(size_of::<Record>() as u64)?;
-                match frame::deserialize(&mut rest, &budget)? {
-                    Record::Recording(recording) => self.recording = recording,
-                    Record::Program(id, part) => Arc::make_mut(self.programs.entry(id).or_default()).append(*part),
-                    Record::Source(source) => drop(self.sources.insert(source.path, source.text.into())),
-                    Record::Launch(launch) => drop(self.launches.insert(launch.number, launch.into())),
-                    Record::LaunchEnd(end) => drop(self.launch_ends.insert(end.launch, end)),
-                    Record::Snapshot(snapshot) => self.snapshots.push(snapshot),
-                    Record::Event(event) => self.events.push(event),
-                    Record::Outcome(outcome) => self.outcome = outcome,
-                }
+                let record = match self.format_version {
+                    1 => Some(frame::deserialize(&mut rest.0, &budget)?),
+                    _ => Record::take(&mut rest, &budget)?,
+                };
+                record.into_iter().for_each(|record| self.add(record));
             }
         }
         Ok(())
+    }
+
+    fn add(&mut self, record: Record) {
+        match record {
+            Record::Recording(recording) => self.recording = recording,
+            Record::Program(id, part) => Arc::make_mut(self.programs.entry(id).or_default()).append(*part),
+            Record::Source(source) => drop(self.sources.insert(source.path, source.text.into())),
+            Record::Launch(launch) => drop(self.launches.insert(launch.number, launch.into())),
+            Record::LaunchEnd(end) => drop(self.launch_ends.insert(end.launch, end)),
+            Record::Snapshot(snapshot) => self.snapshots.push(snapshot),
+            Record::Event(event) => self.events.push(event),
+            Record::Outcome(outcome) => self.outcome = outcome,
+            Record::Crash(crash) => self.crash = Some(crash),
+            Record::EditedSource(path) => drop(self.edited_sources.insert(path)),
+        }
     }
 
     fn validate(&self) -> Result<()> {

@@ -49,7 +49,7 @@ impl<W: Write> Writer<W> {
 
     /// Adds a record. It reaches the output before the next chunks do.
     pub fn record(&mut self, record: &Record) -> Result<()> {
-        frame::serialize(record, &mut self.records);
+        record.put(&mut self.records);
         if self.records.len() < RECORDS_FRAME_BYTES { Ok(()) } else { self.flush_records() }
     }
 

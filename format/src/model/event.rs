@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::text::{clean, clean_all};
-use super::{LaunchNumber, Space};
+use super::{HostFrame, LaunchNumber, Space};
 
 /// What was recorded, and by what.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -128,4 +128,15 @@ pub struct Outcome {
     pub exit_code: Option<i32>,
     /// The signal that ended it, if one did.
     pub signal: Option<i32>,
+}
+
+/// A signal that ended the program in the host's own code, outside any kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Crash {
+    /// The signal's number on Linux.
+    pub signal: i32,
+    /// The address that could not be accessed, if the signal came from an access.
+    pub address: Option<u64>,
+    /// The stack of the thread that got the signal, innermost first.
+    pub backtrace: Vec<HostFrame>,
 }

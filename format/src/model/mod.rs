@@ -10,7 +10,7 @@ mod symbols;
 mod text;
 mod validate;
 
-pub use event::{AllocationKind, Ending, Event, EventKind, Outcome, Recording, Snapshot, Source};
+pub use event::{AllocationKind, Crash, Ending, Event, EventKind, Outcome, Recording, Snapshot, Source};
 pub use ids::{FileId, FunctionId, InstructionId, LaunchNumber, Mask, ProgramId, ScopeId, TypeId, WarpIndex, lanes};
 pub use launch::{Argument, Backend, Dim3, Fault, HostFrame, Launch, LaunchEnd};
 pub use op::{
@@ -22,4 +22,5 @@ pub use symbols::{
     Aggregate, Arithmetic, Axis, BitField, Descriptor, Encoding, Expression, Location, Member, Piece, Placement,
     Qualifier, Quantity, Scope, ScopeKind, Storage, Term, Type, Variable,
 };
+pub(crate) use text::clean;
 pub use text::printable;
