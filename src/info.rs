@@ -2,11 +2,14 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use gtrace_format::Trace;
-use gtrace_format::model::{Ending, Launch};
+use gtrace_format::model::{Crash, Ending, HostFrame, Launch};
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::{Value, json};
+
+use crate::ending::Ended;
 
 /// The most launches that the text lists.
 const LISTED_LAUNCHES: usize = 40;
@@ -48,11 +51,24 @@ fn to_json(trace: &Trace, bytes: u64) -> Value {
             "record_seconds": end.map(|end| end.record_seconds),
         })
     };
+    let frame = |frame: &HostFrame| json!({ "function": frame.function, "file": frame.file, "line": frame.line });
+    let crash = |crash: &Crash| {
+        let backtrace: Vec<_> = crash.backtrace.iter().map(frame).collect();
+        json!({ "signal": crash.signal, "address": crash.address, "backtrace": backtrace })
+    };
+    let ended = Ended::of_trace(trace);
+    let placed = ended.fault.map(|(launch, fault)| (&fault.meaning, vec![launch.number]));
+    let fault = placed.or_else(|| ended.unplaced_fault.map(|fault| (&fault.message, fault.candidates.clone())));
     let (warp_instructions, lane_instructions) = instructions(trace);
     json!({
         "format_version": trace.format_version,
         "bytes": bytes,
         "ending": trace.outcome.ending.name(),
+        "exit_code": trace.outcome.exit_code,
+        "signal": trace.outcome.signal,
+        "fault": fault.map(|(message, launches)| json!({ "message": message, "launches": launches })),
+        "crash": trace.crash.as_ref().map(crash),
+        "edited_sources": trace.edited_sources,
         "warp_instructions": warp_instructions,
         "lane_instructions": lane_instructions,
         "launches": trace.launches.values().map(|each| launch(each)).collect::<Vec<_>>(),
@@ -62,16 +78,24 @@ fn to_json(trace: &Trace, bytes: u64) -> Value {
     })
 }
 
-fn ending(trace: &Trace) -> String {
-    match (trace.outcome.ending, trace.outcome.exit_code, trace.outcome.signal) {
-        (Ending::Exit, Some(code), _) => format!("the program exited with code {code}"),
-        (Ending::Signal, _, Some(signal)) => format!("signal {signal} ended the program"),
-        (Ending::Fault, ..) => "a kernel faulted".to_owned(),
-        (Ending::Timeout, ..) => "the timeout passed".to_owned(),
-        (Ending::Limit, ..) => "the trace reached its size limit, and the program ran on".to_owned(),
-        (Ending::Truncated, ..) => "the file is truncated; it opens up to its last whole frame".to_owned(),
-        (ending, ..) => ending.name().to_owned(),
+/// Says how the run ended, with a line for each thing that there is to say.
+fn write_ending(trace: &Arc<Trace>, out: &mut impl Write) -> io::Result<()> {
+    let mut lines = Ended::of_trace(trace).troubles(Some(trace));
+    match trace.outcome.ending {
+        Ending::Limit => lines.push("the trace reached its size limit, and the program ran on".to_owned()),
+        Ending::Truncated => lines.push("the file is truncated; it opens up to its last whole frame".to_owned()),
+        Ending::Fault if lines.is_empty() => lines.push("a kernel faulted".to_owned()),
+        _ => {}
     }
+    lines.extend(trace.outcome.exit_code.map(|code| format!("the program exited with code {code}")));
+    writeln!(out, "Ending: {}", lines.join("\n        "))?;
+    let Some(crash) = trace.crash.as_ref().filter(|crash| !crash.backtrace.is_empty()) else { return Ok(()) };
+    writeln!(out, "The host's stack at the crash:")?;
+    for (level, HostFrame { function, file, line }) in crash.backtrace.iter().enumerate() {
+        let place = if *line == 0 { format!("from {file}") } else { format!("at {file}:{line}") };
+        writeln!(out, "  #{level:<2} {} {place}", if function.is_empty() { "??" } else { function })?;
+    }
+    Ok(())
 }
 
 fn describe(trace: &Trace, launch: &Launch, out: &mut impl Write) -> io::Result<()> {
@@ -91,8 +115,9 @@ fn describe(trace: &Trace, launch: &Launch, out: &mut impl Write) -> io::Result<
 }
 
 pub fn run(args: &Args) -> anyhow::Result<u8> {
-    let (trace, mut out) = (crate::open(&args.file)?, io::stdout().lock());
-    let bytes = args.file.metadata()?.len();
+    let (trace, mut out) = (Arc::new(crate::open(&args.file)?), io::stdout().lock());
+    let file = args.file.metadata().ok().filter(|file| file.is_file());
+    let bytes = file.map_or(trace.bytes().len() as u64, |file| file.len());
     if args.json {
         writeln!(out, "{:#}", to_json(&trace, bytes))?;
         return Ok(0);
@@ -101,7 +126,10 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
     let kind = if trace.recording.sliced { "a slice" } else { "a trace" };
     writeln!(out, "{}: {kind} of {}, format version {}", args.file.display(), HumanBytes(bytes), trace.format_version)?;
     writeln!(out, "Command: {}", trace.recording.command.join(" "))?;
-    writeln!(out, "Ending: {}", ending(&trace))?;
+    write_ending(&trace, &mut out)?;
+    for path in &trace.edited_sources {
+        writeln!(out, "Edited after the build: {path}")?;
+    }
     writeln!(
         out,
         "Instructions: {} by warps, {} by lanes",

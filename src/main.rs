@@ -4,19 +4,23 @@ mod check;
 mod dap;
 mod diff;
 mod doctor;
+mod ending;
 mod generate;
 mod info;
 mod record;
 mod replay;
 mod slice;
+mod summary;
 mod verify;
 
+use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 use gtrace_format::Trace;
+use gtrace_format::model::printable;
 
 /// A GPU's drain grows and frees thousands of buffers on every core, and takes twice as long with the C library's allocator.
 #[global_allocator]
@@ -52,6 +56,11 @@ enum Command {
     Generate(generate::What),
 }
 
+/// Tells the user something on stderr. A stderr that takes nothing changes neither the work nor its status.
+fn say(message: &str) {
+    let _ = std::io::stderr().write_all(format!("gtrace: {}\n", printable(message)).as_bytes());
+}
+
 /// Opens a trace, naming it in any error.
 fn open(path: &Path) -> anyhow::Result<Trace> {
     Trace::open(path).with_context(|| path.display().to_string())
@@ -74,7 +83,7 @@ fn main() -> ExitCode {
         if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
             return 0;
         }
-        eprintln!("gtrace: {error:#}");
+        say(&format!("{error:#}"));
         BAD_INPUT
     }))
 }

@@ -4,16 +4,16 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gtrace_format::model::printable;
-use gtrace_recorder::{BackendChoice, BlockRange, Exit, Filter, NumberList, Options, Written};
-use indicatif::{HumanBytes, HumanCount};
+use anyhow::Context;
+use gtrace_recorder::{BackendChoice, BlockRange, Exit, Filter, NumberList, Options, Written, kernel_pattern};
 use regex::Regex;
+
+use crate::say;
+use crate::summary::summarize;
 
 /// The status when gtrace failed, or a successful program left nothing recorded.
 const FAILED: u8 = 125;
 const TIMED_OUT: u8 = 124;
-/// The most kernels that a message lists.
-const LISTED_KERNELS: usize = 20;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Backend {
@@ -41,8 +41,8 @@ pub struct Args {
     /// What to record, and how
     #[arg(long, value_enum, default_value = "auto")]
     backend: Backend,
-    /// Record only kernels whose demangled name matches; on cpu, these functions and their callees
-    #[arg(long, value_name = "REGEX")]
+    /// Record only kernels with this name, or whose demangled name matches; on cpu, these functions and their callees
+    #[arg(long, value_name = "REGEX", value_parser = kernel_pattern)]
     kernel: Option<Regex>,
     /// Record only these launches, counted from 1, as in 3-5,9
     #[arg(long, value_name = "LIST")]
@@ -62,8 +62,8 @@ pub struct Args {
     /// Stop recording at this size, and let the program run on
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size)]
     max_size: u64,
-    /// End the program after this long, and keep the trace
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    /// End the program after this long, and keep the trace: seconds, or as in 500ms, 30s, 2m or 1.5h
+    #[arg(long, value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
     /// How much memory to keep beyond what the kernels touched
     #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = size)]
@@ -89,66 +89,11 @@ fn size(text: &str) -> Result<u64, parse_size::Error> {
     parse_size::Config::new().with_binary().parse_size(text)
 }
 
-fn seconds(text: &str) -> anyhow::Result<Duration> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
-}
-
-fn say(message: &str) {
-    eprintln!("gtrace: {}", printable(message));
-}
-
-/// A word as a shell needs it.
-fn quoted(word: &str) -> String {
-    shlex::try_quote(word).map_or_else(|_| word.to_owned(), |quoted| quoted.into_owned())
-}
-
-fn summarize(trace: &Written, options: &Options) {
-    if let Some((launch, fault)) = trace.fault.as_ref().filter(|(launch, _)| !launch.native) {
-        say(format!(
-            "launch {} ({}) faulted: {}. {}",
-            launch.number,
-            launch.brief_kernel(),
-            fault.meaning,
-            fault.detail
-        )
-        .trim_end());
-        if launch.program.is_none() || fault.thread.is_none() && !options.filter.blocks.is_empty() {
-            let command: Vec<_> = options.command.iter().map(|word| quoted(&word.to_string_lossy())).collect();
-            let kernel = quoted(&regex::escape(launch.kernel.split(['<', '(']).next().unwrap_or_default()));
-            say(&format!(
-                "to record it: gtrace record --kernel {kernel} --launch {} {}",
-                launch.number,
-                command.join(" ")
-            ));
-        }
+fn duration(text: &str) -> anyhow::Result<Duration> {
+    match text.parse() {
+        Ok(seconds) => Ok(Duration::try_from_secs_f64(seconds)?),
+        Err(_) => humantime::parse_duration(text).context("give seconds, or a time such as 500ms, 30s, 2m or 1.5h"),
     }
-    if let Some(failure) = &trace.failure {
-        say(&format!("recording stopped, since the trace could not be written: {failure}"));
-    } else if trace.reached_limit {
-        say(&format!(
-            "recording stopped at the size limit of {}, and the program ran on. Raise --max-size, narrow it with --kernel, --launch or --block, or keep the end with --last 1",
-            HumanBytes(options.max_size)
-        ));
-    }
-    let Some(path) = &trace.path else {
-        let names = trace.kernels.iter().take(LISTED_KERNELS).map(|(name, count)| format!("\n  {name} ({count})"));
-        if trace.launches > 0 && trace.recorded == 0 {
-            say(&format!("no launch was recorded. These kernels ran (times):{}", names.collect::<String>()));
-        } else if trace.reached_limit {
-            say("no trace was written, since not even its first instructions fit");
-        }
-        return;
-    };
-    let name = path.to_string_lossy();
-    say(&format!(
-        "wrote {name} ({}): {} of {} launch{} recorded, {} instructions",
-        HumanBytes(trace.bytes),
-        trace.recorded,
-        trace.launches,
-        if trace.launches == 1 { "" } else { "es" },
-        HumanCount(trace.lane_instructions)
-    ));
-    say(&format!("next: gtrace {} {}", if options.list { "info" } else { "replay" }, quoted(&name)));
 }
 
 pub fn run(args: Args) -> u8 {
@@ -175,7 +120,10 @@ pub fn run(args: Args) -> u8 {
         single_step: args.single_step,
     };
     let report = gtrace_recorder::record(options.clone()).and_then(|report| {
-        report.traces.iter().for_each(|trace| summarize(trace, &options));
+        let exit = report.exit.as_ref().ok().copied();
+        // A program that reached no backend has no trace, and has ended all the same.
+        let untraced = report.traces.is_empty().then(Written::default);
+        report.traces.iter().chain(&untraced).for_each(|trace| summarize(trace, exit, &options));
         Ok((report.exit?, report.traces, report.rank))
     });
     let (exit, traces, rank) = match report {
@@ -186,12 +134,14 @@ pub fn run(args: Args) -> u8 {
         }
     };
     let launched = traces.iter().any(|trace| trace.launches > 0);
-    if !launched && rank.is_none() {
+    if traces.is_empty() && rank.is_none() && options.ranks.as_ref().is_some_and(|ranks| !ranks.contains(0)) {
+        say("nothing was recorded: no process that gtrace met has a rank that --rank lists");
+    } else if !launched && rank.is_none() {
         say(
             "nothing was recorded: the program launched no kernel. `gtrace doctor` says which devices work here, and --backend cpu records the program itself",
         );
     }
-    let kept = traces.iter().any(|trace| trace.path.is_some());
+    let kept = traces.iter().any(|trace| trace.path.is_some() && (trace.recorded > 0 || options.list));
     match exit {
         Exit::Timeout => TIMED_OUT,
         Exit::Signal(signal) => 128 + signal as u8,

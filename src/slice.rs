@@ -1,6 +1,5 @@
 //! `gtrace slice`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -23,7 +22,7 @@ pub struct Args {
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// Keep the launches of the kernels that match
-    #[arg(long, value_name = "REGEX")]
+    #[arg(long, value_name = "REGEX", value_parser = gtrace_recorder::kernel_pattern)]
     kernel: Option<Regex>,
     /// Keep these launches, as in 3-5,9
     #[arg(long, value_name = "LIST")]
@@ -68,13 +67,11 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
     let output = writer.output();
     output.publish().and_then(|()| output.close()).with_context(|| args.output.display().to_string())?;
     let (path, size) = (output.path().display().to_string(), HumanBytes(writer.written()));
-    writeln!(std::io::stderr(), "gtrace: wrote {path} ({size}): {sliced}")?;
+    crate::say(&format!("wrote {path} ({size}): {sliced}"));
     if sliced.reach != Reach::Chain {
-        writeln!(
-            std::io::stderr(),
-            "gtrace: it takes whole launches to show the finding; `--at` its position keeps less"
-        )?;
+        crate::say("it takes whole launches to show the finding; `--at` its position keeps less");
     }
-    writeln!(std::io::stderr(), "gtrace: to see what it discloses: gtrace info {}", shlex::try_quote(&path)?)?;
+    let name = crate::summary::quoted_path(writer.output().path());
+    crate::say(&format!("to see what it discloses: gtrace info {name}"));
     Ok(0)
 }

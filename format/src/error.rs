@@ -17,6 +17,9 @@ pub enum Error {
     /// The file does not start with the magic number.
     #[error("not a gtrace trace")]
     NotATrace,
+    /// The file is of another kind that people take for a trace. The text names the kind, and says what to do.
+    #[error("not a gtrace trace: it is {0}")]
+    OtherKind(&'static str),
     /// The file comes from a later gtrace.
     #[error("written by a newer gtrace (format version {0}; this one reads up to {max}): upgrade gtrace", max = crate::FORMAT_VERSION)]
     NewerVersion(u32),

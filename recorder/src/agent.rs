@@ -39,6 +39,7 @@ pub fn record(session: &Session, backend: BackendChoice) -> Result<Exit, Error> 
         opencl::inject(session, &mut command)?;
     }
     let mut child = command.spawn().map_err(|error| session.cannot_run(error))?;
+    session.started(child.id());
     thread::scope(|scope| {
         let mut served: Vec<(u32, UnixStream, thread::ScopedJoinHandle<()>)> = Vec::new();
         let exit = loop {

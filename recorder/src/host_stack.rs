@@ -53,7 +53,7 @@ impl HostStacks {
     /// The frames at a return address. The agent's own, in a file that lives in memory, are left out.
     fn look_up(&mut self, address: u64) -> Option<Vec<HostFrame>> {
         let maps = std::fs::read(format!("/proc/{}/maps", self.pid)).ok()?;
-        let mapping = String::from_utf8_lossy(&maps)
+        let mapping = crate::paths::text(&maps)
             .lines()
             .filter_map(Mapping::parse)
             .find(|mapping| mapping.addresses.contains(&address))?;

@@ -1,6 +1,7 @@
 //! Records a program into a trace. Each backend has a folder; what they share sits beside them.
 
 mod agent;
+mod as_built;
 mod cpu;
 mod cuda;
 mod debugger;
@@ -8,24 +9,32 @@ pub mod doctor;
 pub mod dwarf;
 mod error;
 mod host_stack;
+mod inherited;
+mod kernel_names;
 mod memory_file;
 mod naming;
 #[doc(hidden)]
 pub mod offline;
 mod opencl;
 mod options;
+mod paths;
 mod programs;
 mod recent;
+mod relay;
 mod session;
 mod sink;
 mod stop;
+mod window_file;
 #[path = "../agents/wire.rs"]
 mod wire;
+mod written;
 
 pub use error::Error;
+pub use kernel_names::kernel_pattern;
 pub use options::{BackendChoice, BlockRange, Filter, NumberList, Options};
 pub use session::{Exit, Report, Session};
-pub use sink::{Sink, Written};
+pub use sink::Sink;
+pub use written::Written;
 
 /// Runs the program and records it. Progress and warnings go to stderr as it runs.
 pub fn record(options: Options) -> Result<Report, Error> {
@@ -34,10 +43,15 @@ pub fn record(options: Options) -> Result<Report, Error> {
         BackendChoice::Auto if cpu::is_native_program(session.program()) => BackendChoice::Cpu,
         chosen => chosen,
     };
-    let exit = match backend {
+    let is_native = match backend {
+        BackendChoice::Debugger => cpu::is_native_program(session.program()),
+        other => other == BackendChoice::Cpu,
+    };
+    session.options.remarks(backend, is_native).into_iter().for_each(|remark| session.say(remark));
+    let exit = session.attend(|| match backend {
         BackendChoice::Cpu => cpu::record(&session),
         BackendChoice::Debugger => debugger::record(&session),
         _ => agent::record(&session, backend),
-    };
+    });
     session.finish(exit)
 }

@@ -40,6 +40,10 @@ fn parse_ranges(text: &str) -> Result<Vec<RangeInclusive<u32>>, ParseError> {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|range| !range.is_empty())
     };
+    // Debuggers and profilers print a block's coordinates in brackets.
+    let text = text.trim();
+    let inside = |(open, close)| text.strip_prefix(open)?.strip_suffix(close);
+    let text = [('(', ')'), ('[', ']'), ('{', '}')].into_iter().find_map(inside).unwrap_or(text);
     text.split(',').map(|part| range(part).ok_or_else(|| ParseError::Range(part.to_owned()))).collect()
 }
 
@@ -62,7 +66,7 @@ impl FromStr for NumberList {
     }
 }
 
-/// A box of blocks, written `X[,Y[,Z]]`, each part a number or `A-B`.
+/// A box of blocks, written `X[,Y[,Z]]` or `(X, Y, Z)`, each part a number or `A-B`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BlockRange(pub [RangeInclusive<u32>; 3]);
 
@@ -161,6 +165,40 @@ pub struct Options {
     pub single_step: bool,
 }
 
+impl Options {
+    /// Says of each option that was given and will do nothing, why. `is_native` if the program's own threads are recorded.
+    pub(crate) fn remarks(&self, backend: BackendChoice, is_native: bool) -> Vec<String> {
+        let (filter, is_cpu) = (&self.filter, backend == BackendChoice::Cpu);
+        let (has_blocks, has_launches, has_nth) =
+            (!filter.blocks.is_empty(), filter.launches.is_some(), filter.nth.is_some());
+        let mut idle = Vec::new();
+        let mut note = |options: &[(&'static str, bool)], why: &'static str| {
+            idle.extend(options.iter().filter(|(_, is_given)| *is_given).map(|(option, _)| (*option, why)));
+        };
+        let cpu_options = [("--seed", self.seed != 0), ("--single-step", self.single_step)];
+        if self.list {
+            let why = "with --list, which lists every launch and records none";
+            note(&[("--kernel", filter.kernel.is_some()), ("--launch", has_launches), ("--nth", has_nth)], why);
+            note(&[("--block", has_blocks), ("--last", self.last.is_some()), ("--full", self.full)], why);
+            note(&cpu_options, why);
+        } else {
+            if !is_cpu {
+                note(&cpu_options, "on this backend: it is for --backend cpu");
+            }
+            if is_native {
+                note(&[("--block", has_blocks)], "on this backend: a native program has no blocks");
+                let why = "that --last 1 does not: a native program is one launch, whose end is kept up to --max-size";
+                note(&[("--last", self.last.is_some_and(|keep| keep > 1))], why);
+            }
+            if is_cpu && filter.kernel.is_none() {
+                let why = "on this backend without --kernel, whose calls it counts";
+                note(&[("--launch", has_launches), ("--nth", has_nth)], why);
+            }
+        }
+        idle.into_iter().map(|(option, why)| format!("{option} does nothing {why}")).collect()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -170,6 +208,14 @@ mod tests {
         let blocks = ["0-3,0-1", "2-9,1", "1,1,5"].map(|text| text.parse().unwrap()).to_vec();
         assert_eq!(Filter { blocks, ..Filter::default() }.blocks_in([6, 4, 2]), 10);
         assert_eq!(Filter::default().blocks_in([6, 4, 2]), 48);
+    }
+
+    #[test]
+    fn a_block_may_be_in_brackets() {
+        for text in ["(1,0,2)", " (1, 0, 2) ", "[1,0,2]", "{1, 0, 2}"] {
+            assert_eq!(text.parse::<BlockRange>().unwrap(), BlockRange([1..=1, 0..=0, 2..=2]));
+        }
+        assert!("(1,0".parse::<BlockRange>().is_err());
     }
 
     #[test]

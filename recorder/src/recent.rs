@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::Write;
+use std::sync::Arc;
 
 use gtrace_format::Writer;
 use gtrace_format::container::{Packed, Record};
@@ -11,7 +12,7 @@ use gtrace_format::model::{Event, EventKind, Launch, LaunchEnd, LaunchNumber, Sn
 const LISTED: usize = 1024;
 
 /// What launches that were dropped leave behind: the net change to the allocations.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Gap {
     freed: Vec<Event>,
     allocated: BTreeMap<u64, Event>,
@@ -35,28 +36,30 @@ impl Gap {
 }
 
 /// A launch, with what the host did before it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Held {
     gap: Option<Gap>,
     events: Vec<Event>,
     launch: Option<Box<Launch>>,
-    snapshots: Vec<Snapshot>,
+    snapshots: Vec<Arc<Snapshot>>,
     /// How much of `--snapshot` it has taken.
     allowance: u64,
-    frames: VecDeque<Packed>,
+    frames: VecDeque<Arc<Packed>>,
     /// Whether its oldest frames are gone.
     beheaded: bool,
     end: Option<LaunchEnd>,
 }
 
-/// The last launches of a process.
+/// The last launches of a process. A clone shares their frames, snapshots and programs.
+#[derive(Clone, Default)]
 pub struct Recent {
     keep: usize,
     /// The most bytes of frames to hold.
     room: u64,
     bytes: u64,
+    version: u64,
     /// Programs, sources and the like, which no one launch owns.
-    lasting: Vec<Record>,
+    lasting: Vec<Arc<Record>>,
     held: BTreeMap<LaunchNumber, Held>,
     /// The launches that have had frames. One that is only queued pushes out nothing: it may never run.
     started: BTreeSet<LaunchNumber>,
@@ -67,8 +70,17 @@ pub struct Recent {
 
 impl Recent {
     pub fn new(keep: u32, room: u64) -> Self {
-        let (lasting, held, started, unrecorded) = Default::default();
-        Self { keep: keep as usize, room, bytes: 0, lasting, held, started, unrecorded, allowance: 0 }
+        Self { keep: keep as usize, room, ..Self::default() }
+    }
+
+    /// A number that rises whenever something is added.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Whether any instructions have been recorded.
+    pub fn has_frames(&self) -> bool {
+        self.bytes > 0
     }
 
     /// Notes that a launch has taken some of `--snapshot`, which comes back when it is dropped.
@@ -83,9 +95,10 @@ impl Recent {
     }
 
     pub fn record(&mut self, record: Record) {
+        self.version += 1;
         match record {
             Record::Event(event) => self.held.entry(event.launch).or_default().events.push(event),
-            Record::Snapshot(snapshot) => self.held.entry(snapshot.launch).or_default().snapshots.push(snapshot),
+            Record::Snapshot(snapshot) => self.held.entry(snapshot.launch).or_default().snapshots.push(snapshot.into()),
             Record::Launch(launch) => {
                 self.unrecorded.extend(launch.program.is_none().then_some(launch.number));
                 let held = self.held.entry(launch.number).or_default();
@@ -100,14 +113,15 @@ impl Recent {
                 self.held.entry(end.launch).and_modify(|held| held.end = Some(end));
                 self.evict();
             }
-            other => self.lasting.push(other),
+            other => self.lasting.push(other.into()),
         }
     }
 
     pub fn chunks(&mut self, packed: Packed) {
         let launch = packed.summary.launch;
+        self.version += 1;
         self.bytes += packed.size();
-        self.held.entry(launch).or_default().frames.push_back(packed);
+        self.held.entry(launch).or_default().frames.push_back(packed.into());
         self.started.insert(launch);
         self.evict();
         if self.bytes > self.room {
@@ -130,6 +144,23 @@ impl Recent {
         }
     }
 
+    /// Makes the window smaller, for a file that took only `fitted` bytes of it: the oldest frames go first, then
+    /// the snapshots, then the text of sources. False if nothing more can go.
+    pub fn shrink(&mut self, fitted: u64) -> bool {
+        let (bytes, lasting) = (self.bytes, self.lasting.len());
+        self.room = fitted.min(bytes - bytes / 8);
+        self.behead();
+        if self.bytes < bytes {
+            return true;
+        }
+        if self.held.values().any(|held| !held.snapshots.is_empty()) {
+            self.held.values_mut().for_each(|held| held.snapshots.clear());
+            return true;
+        }
+        self.lasting.retain(|record| !matches!(**record, Record::Source(_)));
+        self.lasting.len() < lasting
+    }
+
     /// Drops the launches before the last few, but for any that is still running or has faulted.
     fn evict(&mut self) {
         let old = self.started.iter().take(self.started.len().saturating_sub(self.keep)).copied();
@@ -147,7 +178,7 @@ impl Recent {
     /// Drops a launch, and hands what it did to the allocations to the next.
     fn forget(&mut self, number: LaunchNumber) {
         let Some(held) = self.held.remove(&number) else { return };
-        self.bytes -= held.frames.iter().map(Packed::size).sum::<u64>();
+        self.bytes -= held.frames.iter().map(|frame| frame.size()).sum::<u64>();
         self.allowance -= held.allowance;
         let successor = self.held.range(number..).next().map_or(number + 1, |(next, _)| *next);
         let (mut gap, next) = (held.gap.unwrap_or_default(), self.held.entry(successor).or_default());
@@ -168,7 +199,7 @@ impl Recent {
         self.lasting.iter().try_for_each(|record| writer.record(record))?;
         for (&number, held) in &self.held {
             let events = held.gap.iter().flat_map(|gap| gap.events(number)).chain(held.events.iter().copied());
-            let snapshots = held.snapshots.iter().cloned().map(Record::Snapshot);
+            let snapshots = held.snapshots.iter().map(|snapshot| Record::Snapshot(Snapshot::clone(snapshot)));
             let end = held.end.clone().map(|end| LaunchEnd { complete: end.complete && !held.beheaded, ..end });
             let records = events.map(Record::Event).chain(held.launch.clone().map(Record::Launch)).chain(snapshots);
             records.chain(end.map(Record::LaunchEnd)).try_for_each(|record| writer.record(&record))?;

@@ -1,9 +1,12 @@
 //! One run of `gtrace record`: what every backend needs, whichever processes it records.
 
 use std::collections::{BTreeMap, HashSet};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,8 +15,13 @@ use gtrace_format::model::printable;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::programs::{find_on_path, is_executable};
+use crate::relay::Relay;
 use crate::stop::Stop;
-use crate::{Error, Options, Sink, Written, naming};
+use crate::{Error, Options, Sink, Written, inherited, naming};
+
+/// How often the traces' files are brought up to date, and how often signals are passed on.
+const FLUSH_PERIOD: Duration = Duration::from_millis(500);
+const RELAY_PERIOD: Duration = Duration::from_millis(20);
 
 /// How the program ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +56,7 @@ pub struct Session {
     pub options: Arc<Options>,
     program: PathBuf,
     stop: Stop,
+    relay: Relay,
     progress: ProgressBar,
     sinks: Mutex<BTreeMap<u32, Arc<Sink>>>,
     said: Mutex<HashSet<String>>,
@@ -69,12 +78,24 @@ fn find_program(word: &Path) -> Result<PathBuf, Error> {
     }
 }
 
+/// Refuses a trace's name if a file would be lost by it. The program's output would go on to a file that was replaced.
+fn check_output(path: &Path) -> io::Result<()> {
+    let identity =
+        |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
+    let streams = ["/proc/self/fd/1", "/proc/self/fd/2"].map(|stream| identity(Path::new(stream)));
+    if identity(path).is_some_and(|file| streams.contains(&Some(file))) {
+        return Err(io::Error::other("the program's own output goes there. Give -o another name"));
+    }
+    Output::new(path).map(drop)
+}
+
 impl Session {
     pub(crate) fn new(options: Options) -> Result<Self, Error> {
         let program = find_program(Path::new(&options.command[0]))?;
         let pid = std::process::id();
         let path = naming::expand(&options.output, pid, naming::rank_of(pid));
-        Output::new(&path).map_err(|source| Error::Output { path, source })?;
+        check_output(&path).map_err(|source| Error::Output { path, source })?;
+        inherited::keep_statuses_of_children();
         let style = ProgressStyle::with_template("gtrace: {spinner} {human_pos} instructions ({per_sec:.0}), {msg}");
         let progress = ProgressBar::no_length().with_style(style.expect("the template is valid"));
         let stop = Stop::new(options.timeout)?;
@@ -82,6 +103,7 @@ impl Session {
             options: Arc::new(options),
             program,
             stop,
+            relay: Relay::new()?,
             progress,
             sinks: Mutex::default(),
             said: Mutex::default(),
@@ -93,15 +115,45 @@ impl Session {
         &self.program
     }
 
-    /// The user's command, ready to be spawned.
+    /// The user's command, ready to be spawned. [`started`](Self::started) must follow.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.arg0(&self.options.command[0]).args(&self.options.command[1..]);
+        inherited::restore_signals(&mut command);
+        inherited::restore_streams(&mut command);
         command
     }
 
+    /// Names the program's process, which from here on gets the signals that are sent to gtrace.
+    pub fn started(&self, pid: u32) {
+        self.relay.aim_at(pid);
+    }
+
+    /// Runs a backend on this thread. Meanwhile, other threads pass signals on and keep the files up to date.
+    pub(crate) fn attend<T>(&self, backend: impl FnOnce() -> T) -> T {
+        let flush = || {
+            let sinks: Vec<_> = self.sinks.lock().expect("no holder panics").values().cloned().collect();
+            sinks.iter().for_each(|sink| sink.flush());
+        };
+        let pass_on = || self.relay.pass_on();
+        let chores: [(_, &(dyn Fn() + Sync)); 2] = [(FLUSH_PERIOD, &flush), (RELAY_PERIOD, &pass_on)];
+        std::thread::scope(|scope| {
+            // Each chore repeats until its sender is dropped.
+            let _senders = chores.map(|(period, chore)| {
+                let (sender, receiver) = mpsc::channel::<()>();
+                scope.spawn(move || {
+                    while receiver.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
+                        chore();
+                    }
+                });
+                sender
+            });
+            backend()
+        })
+    }
+
     /// For `map_err` on spawning [`command`](Self::command).
-    pub fn cannot_run(&self, error: std::io::Error) -> Error {
+    pub fn cannot_run(&self, error: io::Error) -> Error {
         Error::CannotRun { program: self.program.clone(), cause: error.to_string() }
     }
 
@@ -113,11 +165,12 @@ impl Session {
     /// How long a backend may wait before it asks [`stop_requested`](Self::stop_requested) again.
     pub const POLL: Duration = Duration::from_millis(5);
 
-    /// Tells the user something, on stderr, unless it has been said.
+    /// Tells the user something, on stderr, unless it has been said. A stderr that takes nothing is no failure.
     pub fn say(&self, message: impl Into<String>) {
         let message = message.into();
         if self.said.lock().expect("no holder panics").insert(message.clone()) {
-            self.progress.suspend(|| eprintln!("gtrace: {}", printable(&message)));
+            let line = format!("gtrace: {}\n", printable(&message));
+            let _ = self.progress.suspend(|| io::stderr().write_all(line.as_bytes()));
         }
     }
 

@@ -1,65 +1,54 @@
 //! The trace of one process, as backends on any thread add to it. It keeps the limits and numbers the launches.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use gtrace_format::container::{Batch, Output, Record};
 use gtrace_format::model::{
-    Crash, Ending, Fault, Launch, LaunchNumber, Outcome, Program, ProgramId, Recording, Snapshot, Source, printable,
+    Crash, Fault, Launch, LaunchNumber, Program, ProgramId, Recording, Snapshot, Source, UnplacedFault, printable,
 };
 use gtrace_format::{Trace, Writer};
 use indicatif::{HumanBytes, ProgressBar};
 
+use crate::as_built::AsBuilt;
 use crate::recent::Recent;
-use crate::{Error, Exit, NumberList, Options};
+use crate::window_file::WindowFile;
+use crate::{Error, Exit, NumberList, Options, Written, paths};
 
 /// Source files past this size are left out.
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
 
-/// What a finished trace holds, for the closing summary.
-#[derive(Debug, Default)]
-pub struct Written {
-    /// The file; `None` if there was nothing to put in one.
-    pub path: Option<PathBuf>,
-    /// Its size, without gzip.
-    pub bytes: u64,
-    /// How many launches the process made.
-    pub launches: u32,
-    /// How many of them were recorded.
-    pub recorded: u32,
-    /// How often each kernel was launched.
-    pub kernels: BTreeMap<String, u32>,
-    /// The instructions recorded, counted once for each lane.
-    pub lane_instructions: u64,
-    /// Whether the trace reached `--max-size`.
-    pub reached_limit: bool,
-    /// The first fault, and the launch that it was in.
-    pub fault: Option<(Launch, Fault)>,
-    /// Where the host's code was, if a signal ended the program there.
-    pub crash: Option<Crash>,
-    /// Why writing stopped, if it failed.
-    pub failure: Option<gtrace_format::Error>,
+/// Where records and frames go.
+enum Store {
+    /// Straight to the file.
+    File(Writer<Output>),
+    /// With `--last`, to a window in memory.
+    Window(Recent),
 }
 
 struct Inner {
-    writer: Writer<Output>,
+    store: Store,
+    /// How many of the writer's bytes have been flushed to the file.
+    flushed: u64,
     written: Written,
     /// The launches that `--kernel` has matched.
     matched: u32,
     programs: u32,
     sources: HashSet<String>,
-    /// What `--snapshot` still allows, before what `recent` holds.
+    /// What `--snapshot` still allows, before what the window holds.
     snapshot_left: u64,
-    /// With `--last`, everything waits here until the end.
-    recent: Option<Recent>,
 }
 
 impl Inner {
+    fn file_bytes(&self) -> u64 {
+        if let Store::File(writer) = &self.store { writer.written() } else { 0 }
+    }
+
     fn snapshot_left(&self) -> u64 {
-        let Some(recent) = &self.recent else { return self.snapshot_left };
+        let Store::Window(recent) = &self.store else { return self.snapshot_left };
         // Each launch of a long job copies its snapshots anew, and hundreds may be queued at once.
         let share = self.snapshot_left / u64::from(self.written.recorded + 1).min(256);
         (self.snapshot_left - recent.allowance).min(share.saturating_sub(recent.charged(self.written.launches)))
@@ -72,21 +61,25 @@ pub struct Sink {
     progress: ProgressBar,
     full: AtomicBool,
     inner: Mutex<Inner>,
+    /// With `--last`, the file. Writing it does not hold up the backends. It is locked before `inner`.
+    window_file: Option<Mutex<WindowFile>>,
 }
 
 impl Sink {
     pub(crate) fn new(path: &Path, options: Arc<Options>, progress: ProgressBar) -> Result<Self, Error> {
         let output = Output::new(path).map_err(|source| Error::Output { path: path.to_owned(), source })?;
-        let writer = Writer::new(output).expect("an unpublished output is in memory");
-        let (written, sources, snapshot_left) =
-            (Written::default(), HashSet::new(), options.snapshot.min(options.max_size / 2));
+        let snapshot_left = options.snapshot.min(options.max_size / 2);
         let room = options.max_size - options.max_size / 16 - snapshot_left;
-        let recent = options.last.filter(|_| !options.list).map(|keep| Recent::new(keep, room));
-        let inner = Mutex::new(Inner { writer, written, matched: 0, programs: 0, sources, snapshot_left, recent });
-        let command = options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let (store, window_file) = match options.last.filter(|_| !options.list) {
+            Some(keep) => (Store::Window(Recent::new(keep, room)), Some(Mutex::new(WindowFile::new(output)))),
+            None => (Store::File(Writer::new(output).expect("an unpublished output is in memory")), None),
+        };
+        let (written, sources) = (Written::default(), HashSet::new());
+        let inner = Mutex::new(Inner { store, flushed: 0, written, matched: 0, programs: 0, sources, snapshot_left });
+        let command = options.command.iter().map(|word| paths::text(word.as_encoded_bytes())).collect();
         let recording =
             Recording { recorder: env!("CARGO_PKG_VERSION").to_owned(), command, full: options.full, sliced: false };
-        let sink = Self { options, progress, full: AtomicBool::new(false), inner };
+        let sink = Self { options, progress, full: AtomicBool::new(false), inner, window_file };
         sink.record(&Record::Recording(recording));
         Ok(sink)
     }
@@ -95,10 +88,11 @@ impl Sink {
         self.inner.lock().expect("no holder panics")
     }
 
-    /// Does some writing, unless an earlier write failed.
+    /// Does some writing to the file, unless an earlier write failed or there is a window instead.
     fn write(&self, inner: &mut Inner, action: impl FnOnce(&mut Writer<Output>) -> gtrace_format::Result<()>) {
         if inner.written.failure.is_none()
-            && let Err(error) = action(&mut inner.writer)
+            && let Store::File(writer) = &mut inner.store
+            && let Err(error) = action(writer)
         {
             inner.written.failure = Some(error);
             self.full.store(true, Ordering::Relaxed);
@@ -149,9 +143,9 @@ impl Sink {
     /// Adds a record. Programs, sources, launches and faults have their own methods.
     pub fn record(&self, record: &Record) {
         let inner = &mut *self.lock();
-        match &mut inner.recent {
-            Some(recent) => recent.record(record.clone()),
-            None => self.write(inner, |writer| writer.record(record)),
+        match &mut inner.store {
+            Store::Window(recent) => recent.record(record.clone()),
+            Store::File(_) => self.write(inner, |writer| writer.record(record)),
         }
     }
 
@@ -175,7 +169,7 @@ impl Sink {
     /// The trace so far, if it has any chunks and can be read back.
     pub fn reopen(&self) -> Option<Trace> {
         let inner = &mut *self.lock();
-        if let Some(recent) = &inner.recent {
+        if let Store::Window(recent) = &inner.store {
             let mut writer = Writer::new(Vec::new()).ok()?;
             recent.write(&mut writer).and_then(|()| writer.finish()).ok()?;
             return Trace::from_bytes(std::mem::take(writer.output())).ok();
@@ -184,13 +178,57 @@ impl Sink {
             writer.flush_records()?;
             Ok(writer.output().flush()?)
         });
-        let output = inner.writer.output();
-        (output.is_published() && output.path().is_file()).then(|| Trace::open(output.path()).ok())?
+        let Store::File(writer) = &mut inner.store else { return None };
+        let output = writer.output();
+        (output.is_published() && !output.is_stream()).then(|| Trace::open(output.path()).ok())?
+    }
+
+    /// Whether the trace is worth a file even if it has no chunks.
+    fn has_news(&self, written: &Written) -> bool {
+        self.options.list && written.launches > 0 || written.has_kernel_fault() || written.crash.is_some()
+    }
+
+    /// Brings the file up to date, so that it holds the recording so far if gtrace is killed.
+    pub(crate) fn flush(&self) {
+        if let Some(file) = &self.window_file {
+            let mut file = file.lock().expect("no holder panics");
+            let window = match &self.lock().store {
+                Store::Window(recent) if file.is_due(recent) => recent.clone(),
+                _ => return,
+            };
+            return file.save(&window);
+        }
+        let inner = &mut *self.lock();
+        let (has_news, mut flushed) = (self.has_news(&inner.written), inner.flushed);
+        self.write(inner, |writer| {
+            writer.flush_records()?;
+            if has_news {
+                writer.output().publish()?;
+            }
+            if std::mem::replace(&mut flushed, writer.written()) != writer.written() {
+                writer.output().flush()?;
+            }
+            Ok(())
+        });
+        inner.flushed = flushed;
     }
 
     /// Notes a fault for the summary and the trace's ending. The launch's `LaunchEnd` should hold it too.
     pub fn fault(&self, launch: &Launch, fault: &Fault) {
         self.lock().written.fault.get_or_insert_with(|| (launch.clone(), fault.clone()));
+    }
+
+    /// Adds a fault that was in one of some launches, none of which is to be blamed for it. Only the first is kept.
+    pub fn unplaced_fault(&self, message: String, mut candidates: Vec<LaunchNumber>) {
+        candidates.sort_unstable();
+        candidates.dedup();
+        let fault = UnplacedFault { message, candidates };
+        let mut inner = self.lock();
+        if inner.written.unplaced_fault.is_none() {
+            inner.written.unplaced_fault = Some(fault.clone());
+            drop(inner);
+            self.record(&Record::UnplacedFault(fault));
+        }
     }
 
     /// Adds the place in the host's code at which a signal ended the program.
@@ -209,11 +247,11 @@ impl Sink {
     /// Adds a program or a further part of one, with the text of those of its files that are on disk and not yet given.
     pub fn program(&self, id: ProgramId, part: &Program) {
         for path in &part.files {
-            let fits =
-                std::fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.len() <= MAX_SOURCE_BYTES);
+            let file = paths::on_disk(path);
+            let fits = file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() <= MAX_SOURCE_BYTES);
             if fits
                 && !self.lock().sources.contains(path)
-                && let Ok(bytes) = std::fs::read(path)
+                && let Ok(bytes) = std::fs::read(file)
             {
                 self.source(path, &String::from_utf8_lossy(&bytes));
             }
@@ -229,13 +267,20 @@ impl Sink {
         }
     }
 
+    /// Marks a source file as edited, if the one on disk is not the one that some recorded code was built from.
+    pub(crate) fn check_source(&self, path: &str, as_built: AsBuilt) {
+        if as_built.differs_from(&paths::on_disk(path)) && self.lock().written.edited_sources.insert(path.to_owned()) {
+            self.record(&Record::EditedSource(path.to_owned()));
+        }
+    }
+
     /// Takes up to `wanted` bytes from what `--snapshot` allows, and says how many it gave.
     pub fn snapshot_allowance(&self, wanted: u64) -> u64 {
         let inner = &mut *self.lock();
         let given = wanted.min(inner.snapshot_left());
-        match &mut inner.recent {
-            Some(recent) => recent.charge(inner.written.launches, given),
-            None => inner.snapshot_left -= given,
+        match &mut inner.store {
+            Store::Window(recent) => recent.charge(inner.written.launches, given),
+            Store::File(_) => inner.snapshot_left -= given,
         }
         given
     }
@@ -271,13 +316,14 @@ impl Sink {
         }
         let packed = batch.pack(launch);
         let inner = &mut *self.lock();
-        if let (Some(recent), Ok(summary)) = (&mut inner.recent, packed.as_ref().map(|packed| &packed.summary)) {
+        if let (Store::Window(recent), Ok(summary)) = (&mut inner.store, packed.as_ref().map(|packed| &packed.summary))
+        {
             self.progress.inc(summary.lane_instructions);
             return packed.map(|packed| recent.chunks(packed)).is_ok();
         }
         self.write(inner, Writer::flush_records);
         let room = self.options.max_size - self.options.max_size / if last { 64 } else { 16 };
-        let fits = packed.as_ref().map_or(true, |packed| inner.writer.written() + packed.size() <= room);
+        let fits = packed.as_ref().map_or(true, |packed| inner.file_bytes() + packed.size() <= room);
         if !fits || self.is_full() && !last {
             inner.written.reached_limit |= !fits;
             self.full.store(true, Ordering::Relaxed);
@@ -286,48 +332,39 @@ impl Sink {
         let instructions = packed.as_ref().map_or(0, |packed| packed.summary.lane_instructions);
         self.write(inner, |writer| {
             writer.chunks(&packed?)?;
-            Ok(writer.output().publish()?)
+            writer.output().publish()
         });
         inner.written.lane_instructions += if inner.written.failure.is_none() { instructions } else { 0 };
-        self.progress.set_message(HumanBytes(inner.writer.written()).to_string());
+        self.progress.set_message(HumanBytes(inner.file_bytes()).to_string());
         self.progress.inc(instructions);
         inner.written.failure.is_none()
     }
 
     /// Ends the trace. `exit` is `None` if gtrace itself failed.
     pub(crate) fn finish(&self, exit: Option<Exit>) -> Written {
+        let outcome = self.lock().written.outcome(exit);
+        self.record(&Record::Outcome(outcome));
+        let window_file = self.window_file.as_ref().map(|file| file.lock().expect("no holder panics"));
         let inner = &mut *self.lock();
-        let ending = match exit {
-            Some(Exit::Timeout) => Ending::Timeout,
-            _ if inner.written.fault.as_ref().is_some_and(|(launch, _)| !launch.native) => Ending::Fault,
-            Some(Exit::Signal(_)) => Ending::Signal,
-            _ if inner.written.reached_limit => Ending::Limit,
-            Some(_) => Ending::Exit,
-            None => Ending::Truncated,
-        };
-        let exit_code = if let Some(Exit::Code(code)) = exit { Some(code) } else { None };
-        let signal = if let Some(Exit::Signal(signal)) = exit { Some(signal) } else { None };
-        let worth_keeping = self.options.list && inner.written.launches > 0;
-        if let Some(recent) = inner.recent.take() {
-            (inner.written.recorded, inner.written.lane_instructions) = recent.totals();
-            if inner.written.recorded > 0 {
-                self.write(inner, |writer| {
-                    writer.output().publish()?;
-                    recent.write(writer)
-                });
-            }
-        }
+        let has_news = self.has_news(&inner.written);
         self.write(inner, |writer| {
-            writer.record(&Record::Outcome(Outcome { ending, exit_code, signal }))?;
             writer.finish()?;
-            if worth_keeping {
+            if has_news {
                 writer.output().publish()?;
             }
-            Ok(writer.output().close()?)
+            writer.output().close()
         });
-        inner.written.bytes = inner.writer.written();
-        let output = inner.writer.output();
-        inner.written.path = output.is_published().then(|| output.path().to_owned());
-        std::mem::take(&mut inner.written)
+        let mut written = std::mem::take(&mut inner.written);
+        match (&mut inner.store, window_file) {
+            (Store::File(writer), _) => {
+                written.bytes = writer.written();
+                written.path = writer.output().is_published().then(|| writer.output().path().to_owned());
+            }
+            (Store::Window(recent), Some(mut file)) if recent.has_frames() || has_news => {
+                file.finish(std::mem::take(recent), &mut written);
+            }
+            (Store::Window(_), _) => written.recorded = 0,
+        }
+        written
     }
 }

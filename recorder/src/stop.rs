@@ -1,4 +1,4 @@
-//! The reasons to end a program early: `--timeout`, SIGINT and SIGTERM.
+//! The reasons to end a program early: `--timeout`, SIGINT, SIGTERM and SIGHUP.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-use crate::{Error, Exit};
+use crate::{Error, Exit, inherited};
 
 /// Watches the clock and gtrace's own signals.
 pub struct Stop {
@@ -17,11 +17,13 @@ pub struct Stop {
 impl Stop {
     pub fn new(timeout: Option<Duration>) -> Result<Self, Error> {
         let signal = Arc::new(AtomicUsize::new(0));
-        for number in [SIGHUP, SIGINT, SIGTERM] {
+        // Under `nohup`, a hangup ends neither gtrace nor the program.
+        let hangup = (!inherited::ignores(SIGHUP)).then_some(SIGHUP);
+        for number in [SIGINT, SIGTERM].into_iter().chain(hangup) {
             signal_hook::flag::register_usize(number, signal.clone(), number as usize)
                 .map_err(Error::system("catch signals"))?;
         }
-        // Caught, a limit on the size of files is a failed write like any other. The program gets the default back.
+        // Caught, a limit on the size of files is a failed write like any other.
         signal_hook::flag::register(SIGXFSZ, Arc::default()).map_err(Error::system("catch signals"))?;
         Ok(Self { deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)), signal })
     }

@@ -1,4 +1,4 @@
 # shellcheck shell=bash
-# Open MPI, under which several ranks are recorded.
+# Open MPI, under which several ranks are recorded; clang, whose debug info has checksums; and gdb.
 
-need_packages openmpi-bin
+need_packages openmpi-bin clang-15 gdb

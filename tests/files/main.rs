@@ -3,12 +3,25 @@
 mod damage;
 mod forge;
 mod modules;
+mod outputs;
 mod recording;
+mod summaries;
 #[path = "../support/mod.rs"]
 mod support;
+mod survival;
+mod terminals;
 mod version_1;
 
 use support::{Folder, fixture};
+
+const JOB: &str = "programs/files/job.c";
+
+/// A folder in which that program is built as `app`.
+fn job() -> Folder {
+    let folder = Folder::with(&[JOB]);
+    folder.ok("cc -g job.c -o app");
+    folder
+}
 
 #[test]
 fn every_committed_trace_opens_whole_and_names_no_private_path() {
@@ -18,6 +31,8 @@ fn every_committed_trace_opens_whole_and_names_no_private_path() {
     let mut backends = std::collections::BTreeSet::new();
     for path in files.filter(|path| path.extension().is_some_and(|extension| extension == "gt")) {
         let trace = gtrace_format::Trace::open(&path).unwrap();
+        assert_ne!(trace.outcome.ending, gtrace_format::model::Ending::Truncated, "{path:?}");
+        assert!(!trace.recording.command.is_empty() && !trace.frames.is_empty(), "{path:?}");
         assert!(gtrace_format::verify::verify(&trace).unwrap().disagreements.is_empty(), "{path:?}");
         backends.extend(trace.launches.values().map(|launch| launch.backend.name()));
         assert!(trace.sources.keys().all(|name| !name.starts_with("/usr/")), "{path:?} holds a header of the system");

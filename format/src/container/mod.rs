@@ -6,6 +6,7 @@ mod frame;
 mod output;
 mod reader;
 mod record;
+mod wrapping;
 mod writer;
 
 pub use batch::{Batch, Chunks, Packed, Summary, Touched};

@@ -1,12 +1,21 @@
-//! Puts a trace in a file, so that an existing one is replaced only once there is something to replace it with.
+//! Puts a trace in a file. It replaces only a trace or an empty file, and only once there is something to put there.
 
+use std::ffi::OsStr;
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use tempfile::NamedTempFile;
+
+use super::wrapping::holds_trace;
+use crate::Result;
+
+/// As many links as Linux follows.
+const MAX_LINKS: usize = 40;
 
 enum Target {
     Waiting(Vec<u8>),
@@ -19,6 +28,9 @@ enum Target {
 /// The file is private to its owner, and gzipped if its name ends in `.gz`.
 pub struct Output {
     path: PathBuf,
+    /// Where the links from `path` lead; `None` for a pipe or a device, which is written to and never replaced.
+    destination: Option<PathBuf>,
+    gzip: bool,
     target: Target,
 }
 
@@ -26,44 +38,68 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Whether `path` is a pipe or a device, which is written to and never replaced.
-fn is_special(path: &Path) -> bool {
-    path.metadata().is_ok_and(|metadata| !metadata.is_file())
+/// The end of a chain of symbolic links, which need not exist.
+fn follow_links(path: &Path) -> PathBuf {
+    let chain = std::iter::successors(Some(path.to_owned()), |link| Some(folder_of(link).join(link.read_link().ok()?)));
+    chain.take(MAX_LINKS + 1).last().expect("the chain starts with the path")
 }
 
 /// `trace.gt` as `trace.2.gt`.
 fn with_suffix(path: &Path, suffix: u32) -> PathBuf {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let (stem, extension) = name.split_at(name.rfind(".gt").unwrap_or(name.len()));
-    path.with_file_name(format!("{stem}.{suffix}{extension}"))
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    let (stem, extension) = name.split_at(name.windows(3).rposition(|part| part == b".gt").unwrap_or(name.len()));
+    path.with_file_name(OsStr::from_bytes(&[stem, format!(".{suffix}").as_bytes(), extension].concat()))
 }
 
-/// Puts a locked file that holds `bytes` at `path`, unless a live writer has the lock of the one that is there.
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<Option<File>> {
-    let mut file = tempfile::NamedTempFile::new_in(folder_of(path))?;
-    file.write_all(bytes)?;
-    let old = File::options().append(true).create(true).mode(0o600).open(path)?;
-    // A file system with no locks cannot keep two writers apart, which is no reason to write nothing.
-    if matches!(old.try_lock(), Err(TryLockError::WouldBlock)) || old.metadata()?.ino() != path.metadata()?.ino() {
+/// Refuses to replace anything but an empty file or a trace, and a file that may not be written.
+fn require_replaceable(path: &Path) -> io::Result<()> {
+    let metadata = path.symlink_metadata()?;
+    if !metadata.is_file() || metadata.len() > 0 && !holds_trace(&File::open(path)?) {
+        let message = "it exists and is not a trace. Give -o another name, or remove the file";
+        return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
+    }
+    File::options().append(true).open(path).map(drop)
+}
+
+/// Locks the file at `path`, making it if need be. `None` if it may not be replaced, or a live writer has it.
+fn claim(path: &Path) -> io::Result<Option<File>> {
+    if path.symlink_metadata().is_ok() && require_replaceable(path).is_err() {
         return Ok(None);
     }
-    let _ = file.as_file().try_lock();
-    Ok(Some(file.persist(path)?))
+    let old = File::options().append(true).create(true).mode(0o600).open(path)?;
+    // A file system with no locks cannot keep two writers apart, which is no reason to write nothing.
+    let is_taken = matches!(old.try_lock(), Err(TryLockError::WouldBlock)) || !is_at(&old, path);
+    Ok((!is_taken).then_some(old))
+}
+
+fn is_at(file: &File, path: &Path) -> bool {
+    matches!((file.metadata(), path.metadata()), (Ok(open), Ok(named)) if open.ino() == named.ino())
 }
 
 impl Output {
-    /// Checks that a trace could be written at `path`, and touches nothing there.
+    /// Checks that a trace could be written at `path` with no other file lost, and touches nothing there.
     pub fn new(path: &Path) -> io::Result<Self> {
-        if path.is_dir() {
+        let kind = match path.metadata() {
+            Ok(metadata) => Some(metadata.file_type()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => return Err(error),
+        };
+        if kind.is_some_and(|kind| kind.is_dir()) || path.as_os_str().as_bytes().ends_with(b"/") {
             return Err(io::ErrorKind::IsADirectory.into());
         }
-        if !is_special(path) {
-            tempfile::tempfile_in(folder_of(path))?;
+        let is_stream = kind.is_some_and(|kind| kind.is_fifo() || kind.is_char_device());
+        let destination = (!is_stream).then(|| follow_links(path));
+        if let Some(destination) = &destination {
+            if kind.is_some() {
+                require_replaceable(destination)?;
+            }
+            tempfile::tempfile_in(folder_of(destination))?;
         }
-        Ok(Self { path: path.to_owned(), target: Target::Waiting(Vec::new()) })
+        let gzip = path.extension().is_some_and(|extension| extension == "gz");
+        Ok(Self { path: path.to_owned(), destination, gzip, target: Target::Waiting(Vec::new()) })
     }
 
-    /// The file's name. Publishing gives it a suffix if another writer is at work on the one that was asked for.
+    /// The file's name. Publishing gives it a suffix if the one that was asked for has been taken meanwhile.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -73,35 +109,65 @@ impl Output {
         !matches!(self.target, Target::Waiting(_))
     }
 
+    /// Whether it is a pipe or a device, where what has been written cannot be replaced.
+    pub fn is_stream(&self) -> bool {
+        self.destination.is_none()
+    }
+
     /// Replaces the file with what has been written so far, if that has not been done.
-    pub fn publish(&mut self) -> io::Result<()> {
+    pub fn publish(&mut self) -> Result<()> {
         let Target::Waiting(waiting) = &self.target else { return Ok(()) };
-        let gzip = self.path.extension().is_some_and(|extension| extension == "gz");
-        let mut bytes = waiting.clone();
-        if gzip {
-            let mut member = GzEncoder::new(Vec::new(), Compression::fast());
-            member.write_all(waiting)?;
-            bytes = member.finish()?;
-        }
-        let (asked, mut suffix) = (self.path.clone(), 1);
-        let file = loop {
-            if is_special(&self.path) {
-                let mut file = File::options().write(true).open(&self.path)?;
-                break file.write_all(&bytes).map(|()| file)?;
-            }
-            if let Some(file) = replace(&self.path, &bytes)? {
-                break file;
-            }
-            suffix += 1;
-            self.path = with_suffix(&asked, suffix);
-        };
-        self.target = if gzip { Target::Gzip(GzEncoder::new(file, Compression::fast())) } else { Target::Plain(file) };
+        let waiting = waiting.clone();
+        let file = self.install(|out| Ok(out.write_all(&waiting)?))?;
+        self.target =
+            if self.gzip { Target::Gzip(GzEncoder::new(file, Compression::fast())) } else { Target::Plain(file) };
         Ok(())
     }
 
+    /// Replaces the file with all that `write` writes, or leaves it as it was. This takes the place of writing to
+    /// the output and publishing it, and may be done many times.
+    pub fn replace(&mut self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        self.target = Target::Plain(self.install(write)?);
+        Ok(())
+    }
+
+    /// Fills a new file, and then moves it into place, locked.
+    fn install(&mut self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<File> {
+        let fill = |mut file: &File| {
+            if !self.gzip {
+                return write(&mut file);
+            }
+            let mut encoder = GzEncoder::new(file, Compression::fast());
+            write(&mut encoder)?;
+            Ok(encoder.try_finish()?)
+        };
+        let Some(asked) = self.destination.clone() else {
+            let file = File::options().write(true).open(&self.path)?;
+            return fill(&file).map(|()| file);
+        };
+        let new = NamedTempFile::with_prefix_in(".gtrace", folder_of(&asked))?;
+        fill(new.as_file())?;
+        let _ = new.as_file().try_lock();
+        if matches!(&self.target, Target::Plain(own) if is_at(own, &asked)) {
+            return Ok(new.persist(&asked).map_err(io::Error::from)?);
+        }
+        let (mut destination, mut suffix) = (asked.clone(), 1);
+        let _old = loop {
+            if let Some(old) = claim(&destination)? {
+                break old;
+            }
+            suffix += 1;
+            destination = with_suffix(&asked, suffix);
+            self.path = destination.clone();
+        };
+        let file = new.persist(&destination).map_err(io::Error::from)?;
+        self.destination = Some(destination);
+        Ok(file)
+    }
+
     /// Ends a published file. It stays locked against other writers until this is dropped.
-    pub fn close(&mut self) -> io::Result<()> {
-        if let Target::Gzip(encoder) = &mut self.target { encoder.try_finish() } else { Ok(()) }
+    pub fn close(&mut self) -> Result<()> {
+        if let Target::Gzip(encoder) = &mut self.target { Ok(encoder.try_finish()?) } else { Ok(()) }
     }
 
     fn target(&mut self) -> &mut dyn Write {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,18 +10,17 @@ use memmap2::Mmap;
 
 use super::budget::Budget;
 use super::frame::{self, FILE_HEADER_BYTES, Frame, Index, Kind, MAGIC, TRAILER_BYTES};
-use super::{Chunks, Record, Summary};
+use super::{Chunks, Record, Summary, wrapping};
 use crate::FORMAT_VERSION;
 use crate::error::{Error, Result, at_most};
 use crate::model::{
     Crash, Ending, Event, Launch, LaunchEnd, LaunchNumber, Outcome, Program, ProgramId, Recording, Snapshot,
+    UnplacedFault,
 };
 use crate::stream::bytes::{Input, word};
 
 /// The most that the records of a trace may hold once decompressed.
 const MAX_RECORD_BYTES: u64 = 1 << 30;
-/// The most that gzip may have shrunk a trace by. Its frames are compressed already.
-const MAX_GZIP_RATIO: u64 = 64;
 
 /// An index into [`Trace::frames`].
 pub type FrameId = usize;
@@ -38,6 +37,8 @@ pub struct Trace {
     pub outcome: Outcome,
     /// Where the host's code was, if a signal ended a program whose host threads are not recorded.
     pub crash: Option<Crash>,
+    /// A fault that no launch has in its [`LaunchEnd`], since the recorder could not tell whose it was.
+    pub unplaced_fault: Option<UnplacedFault>,
     /// The programs.
     pub programs: BTreeMap<ProgramId, Arc<Program>>,
     /// The text of each embedded source file, by its path.
@@ -63,23 +64,9 @@ fn map(file: &File) -> io::Result<Mmap> {
 }
 
 impl Trace {
-    /// Opens a `.gt` file, or a gzipped one if its name ends in `.gz`.
+    /// Opens a trace, gzipped or not, whatever its name. It may come through a pipe.
     pub fn open(path: &Path) -> Result<Self> {
-        let mut file = File::open(path)?;
-        let metadata = file.metadata()?;
-        if !metadata.is_file() {
-            return Err(Error::NotATrace);
-        }
-        if metadata.len() > 0 && path.extension().is_some_and(|extension| extension == "gz") {
-            let (mut plain, limit) = (tempfile::tempfile()?, metadata.len() * MAX_GZIP_RATIO);
-            match io::copy(&mut flate2::read::MultiGzDecoder::new(file).take(limit + 1), &mut plain) {
-                Ok(size) => at_most("size without gzip", size, limit)?,
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
-                Err(error) => return Err(error.into()),
-            }
-            file = plain;
-        }
-        Self::from_bytes(map(&file)?)
+        Self::from_bytes(map(&wrapping::unwrapped(File::open(path)?)?)?)
     }
 
     /// Opens a trace that is in memory.
@@ -96,6 +83,7 @@ impl Trace {
             recording: Recording::default(),
             outcome: Outcome { ending: Ending::Truncated, exit_code: None, signal: None },
             crash: None,
+            unplaced_fault: None,
             programs: BTreeMap::new(),
             sources: BTreeMap::new(),
             edited_sources: BTreeSet::new(),
@@ -143,6 +131,7 @@ impl Trace {
             Record::Outcome(outcome) => self.outcome = outcome,
             Record::Crash(crash) => self.crash = Some(crash),
             Record::EditedSource(path) => drop(self.edited_sources.insert(path)),
+            Record::UnplacedFault(fault) => self.unplaced_fault = Some(fault),
         }
     }
 
@@ -202,12 +191,7 @@ impl Trace {
 }
 
 fn check_header(file: &[u8]) -> Result<u32> {
-    if file.is_empty() {
-        return Err(Error::Empty);
-    }
-    if !MAGIC.starts_with(&file[..file.len().min(MAGIC.len())]) {
-        return Err(Error::NotATrace);
-    }
+    wrapping::require_trace(file)?;
     let version =
         file.get(MAGIC.len()..FILE_HEADER_BYTES).ok_or(Error::Malformed("it is truncated inside its header"))?;
     match word(version) as u32 {

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::budget::Budget;
 use super::frame::{deserialize, serialize};
 use crate::error::Result;
-use crate::model::{Crash, Event, Launch, LaunchEnd, Outcome, Program, ProgramId, Recording, Snapshot, Source};
+use crate::model::{
+    Crash, Event, Launch, LaunchEnd, Outcome, Program, ProgramId, Recording, Snapshot, Source, UnplacedFault,
+};
 use crate::stream::bytes::{Input, put_section};
 
 /// One fact of a trace, other than a stream. A record comes before whatever names it.
@@ -34,11 +36,13 @@ pub enum Record {
     Crash(Crash),
     /// The path of a [`Source`] that was changed after its code was built, so that its lines may not match.
     EditedSource(#[serde(deserialize_with = "crate::model::clean")] String),
+    /// A fault whose launch is not known.
+    UnplacedFault(UnplacedFault),
 }
 
 impl Record {
     /// How many kinds of record this version knows.
-    const KINDS: u32 = 10;
+    const KINDS: u32 = 11;
 
     /// Appends the record: its length, its tag and its fields.
     pub(super) fn put(&self, out: &mut Vec<u8>) {

@@ -1,6 +1,7 @@
 //! What a trace says, in terms that know no instruction set.
 
 mod event;
+mod fault;
 mod ids;
 mod launch;
 mod op;
@@ -11,6 +12,7 @@ mod text;
 mod validate;
 
 pub use event::{AllocationKind, Crash, Ending, Event, EventKind, Outcome, Recording, Snapshot, Source};
+pub use fault::UnplacedFault;
 pub use ids::{FileId, FunctionId, InstructionId, LaunchNumber, Mask, ProgramId, ScopeId, TypeId, WarpIndex, lanes};
 pub use launch::{Argument, Backend, Dim3, Fault, HostFrame, Launch, LaunchEnd};
 pub use op::{

@@ -60,10 +60,10 @@ fn uses_gpu(program: &Path) -> bool {
     let is_marked = |path: &Path| std::fs::read(path).is_ok_and(|bytes| marks.is_match(&bytes));
     is_marked(program) || {
         let listing = Command::new("ldd").arg(program).output().map(|output| output.stdout).unwrap_or_default();
-        let text = String::from_utf8_lossy(&listing);
+        let text = crate::paths::text(&listing);
         let libraries = text.lines().filter_map(|line| Some(line.split_once(" => ")?.1.rsplit_once(" (")?.0));
         marks.is_match(&listing)
-            || libraries.filter(|path| !is_system_library(path)).any(|path| is_marked(Path::new(path)))
+            || libraries.filter(|path| !is_system_library(path)).any(|path| is_marked(&crate::paths::on_disk(path)))
     }
 }
 

@@ -46,8 +46,5 @@ impl Mapping {
 
 /// The mappings in address order, as a live thread sees them.
 pub fn read(process: &Process, tid: Tid) -> Vec<Mapping> {
-    String::from_utf8_lossy(&process.proc_file(&format!("task/{tid}/maps")))
-        .lines()
-        .filter_map(Mapping::parse)
-        .collect()
+    crate::paths::text(&process.proc_file(&format!("task/{tid}/maps"))).lines().filter_map(Mapping::parse).collect()
 }

@@ -36,6 +36,7 @@ pub fn record(session: &Session) -> Result<Exit, Error> {
     binary::require_x86_64(session.program())?;
     let area = Area::new().map_err(Error::system("make the code cache"))?;
     let mut process = Process::spawn(session)?;
+    session.started(process.pid() as u32);
     let (pid, sink) = (process.pid(), session.sink(process.pid() as u32)?);
     let (running, watched) = mpsc::channel::<()>();
     std::thread::scope(|scope| {

@@ -44,7 +44,7 @@ impl Symbols {
     pub fn new(process: &Process) -> Self {
         let executable = std::fs::read_link(format!("/proc/{}/exe", process.pid())).unwrap_or_default();
         let (modules, tables, functions, nameless, new_functions) = Default::default();
-        let executable = executable.to_string_lossy().into_owned();
+        let executable = crate::paths::text_of(&executable);
         Self { executable, modules, copies: None, at_start: None, tables, functions, nameless, new_functions, count: 0 }
     }
 
@@ -159,6 +159,11 @@ impl Symbols {
     /// Forgets the functions that start in code which has been unmapped.
     pub fn forget(&mut self, gone: &Range<u64>) {
         self.functions.retain(|start, _| !gone.contains(start));
+    }
+
+    /// Has the sink check the source files that were met since the last call.
+    pub fn check_sources(&mut self, sink: &crate::Sink) {
+        self.tables.take_sources().into_iter().for_each(|(path, as_built)| sink.check_source(&path, as_built));
     }
 
     /// Moves the rows that were added since the last call into the program's next part.

@@ -109,6 +109,7 @@ impl<'a> Connection<'a> {
         }
         command.arg(session.program()).args(&session.options.command[1..]).env("SHELL", "/bin/sh");
         command.stdin(Stdio::piped()).stderr(writer.try_clone().map_err(Error::system("make a pipe"))?).stdout(writer);
+        crate::inherited::restore_signals(&mut command);
         let taken = isolate(&mut command, spare).map_err(Error::system("pass on the standard streams"))?;
         let child = command.spawn().map_err(|cause| Failure::Missing { debugger: name, cause, mend: source })?;
         drop((command, taken));
@@ -193,7 +194,10 @@ impl<'a> Connection<'a> {
                     self.is_under_way = exit_of(&fields).is_none();
                     self.stops.push_back(fields);
                 }
-                "thread-group-started" => self.pid = fields.get("pid").number().map(|pid| pid as u32),
+                "thread-group-started" => {
+                    self.pid = fields.get("pid").number().map(|pid| pid as u32);
+                    self.pid.into_iter().for_each(|pid| self.session.started(pid));
+                }
                 "thread-group-exited" => self.pid = None,
                 _ => {}
             },

@@ -1,12 +1,16 @@
 //! A unit's line table, with the rows that gdb keeps, so that steps and breakpoints land where gdb's do.
 
+use std::ffi::OsStr;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use gimli::{AttributeValue, constants as dw};
 
 use super::Bytes;
 use super::entry::Entry;
+use crate::as_built::AsBuilt;
+use crate::paths;
 
 #[derive(Clone, Copy)]
 pub struct Row {
@@ -19,8 +23,8 @@ pub struct Row {
 
 #[derive(Default)]
 pub struct Lines {
-    /// Paths, by the numbers that rows and entries use.
-    files: Vec<Option<String>>,
+    /// Paths and what the compiler noted of their files, by the numbers that rows and entries use.
+    files: Vec<Option<(String, AsBuilt)>>,
     rows: Vec<Row>,
     prologue_ends: Vec<u64>,
 }
@@ -53,8 +57,10 @@ impl Lines {
             let file = header.file(number)?;
             let folder = file.directory(header).filter(|_| file.directory_index() != 0).and_then(text);
             let parts = [compiled_in, folder, Some(text(file.path_name())?)];
-            let path: PathBuf = parts.iter().flatten().map(|part| part.to_string_lossy().into_owned()).collect();
-            Some(path.components().collect::<PathBuf>().to_string_lossy().into_owned())
+            let path: PathBuf = parts.iter().flatten().map(|part| OsStr::from_bytes(part.slice())).collect();
+            let md5 = header.file_has_md5().then(|| *file.md5());
+            let as_built = AsBuilt { md5, size: file.size(), time: file.timestamp() };
+            Some((paths::text_of(&path.components().collect::<PathBuf>()), as_built))
         };
         let mut lines = Self { files: (0..=header.file_names().len() as u64).map(path).collect(), ..Self::default() };
 
@@ -90,7 +96,12 @@ impl Lines {
     }
 
     pub fn file(&self, number: u64) -> Option<&str> {
-        self.files.get(number as usize)?.as_deref()
+        self.source(number).map(|(path, _)| path)
+    }
+
+    /// A file's path, and what the compiler noted of it.
+    pub fn source(&self, number: u64) -> Option<(&str, AsBuilt)> {
+        self.files.get(number as usize)?.as_ref().map(|(path, as_built)| (path.as_str(), *as_built))
     }
 
     /// The row that covers an address. Of several that start together it is the last statement.

@@ -20,8 +20,8 @@ mod unwind;
 
 use gtrace_format::model::{Expression, Location, Operand, Piece, Slot, Space, Storage, Term, TypeId};
 
-pub(crate) use elf::Elf;
 pub use elf::OpenError;
+pub(crate) use elf::{Elf, map as map_elf};
 pub use module::{FunctionSymbol, Module};
 pub use names::demangle;
 pub(crate) use scopes::load;

@@ -17,6 +17,8 @@ use super::entry::Entry;
 use super::names::{demangle, qualified_name};
 use super::units::RangeMap;
 use super::{DebugInfo, Dialect, Machine, Place, Tables};
+use crate::as_built::AsBuilt;
+use crate::paths;
 
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 
@@ -53,6 +55,7 @@ impl Module {
 
     /// A file whose bytes from `offset` on are mapped at `start`, as a line of `/proc/PID/maps` says.
     pub fn open_mapped(path: &Path, start: u64, offset: u64) -> Result<Self, OpenError> {
+        let path = &paths::on_disk(path);
         let elf = elf::map(path)?;
         // Segments may share a page of the file; code is what callers meet, so an executable one is preferred.
         let loads = elf.elf_program_headers().iter().filter(|header| {
@@ -130,6 +133,7 @@ impl Module {
             let mut info = DebugInfo::from_files(elf::dwarf_files(elf, path), self.bias);
             // Every recording passes through the system's libraries, and few look into their opaque types.
             info.units.searchable &= !path.starts_with(elf::DEBUG_FOLDER);
+            info.units.binary = AsBuilt::of_binary(path);
             info
         })
     }
@@ -258,7 +262,7 @@ impl Module {
     /// For a return address, pass the address before it.
     pub fn frames_at(&self, address: u64) -> Vec<HostFrame> {
         let (units, address) = (&self.info().units, address.wrapping_sub(self.bias));
-        let binary = || (self.path.to_string_lossy().into_owned(), 0);
+        let binary = || (paths::text_of(&self.path), 0);
         let Some(function) = units.function_at(address) else {
             let (function, (file, line)) = (self.symbol_at(address).map(|(_, name)| demangle(name)), binary());
             return vec![HostFrame { function: function.unwrap_or_default(), file, line }];

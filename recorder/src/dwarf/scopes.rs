@@ -14,6 +14,7 @@ use super::names::qualified_name;
 use super::types::TypeReader;
 use super::units::{RangeMap, Units};
 use super::{Bytes, Dialect, Tables};
+use crate::as_built::AsBuilt;
 
 /// Scopes that nest deeper than this are left out.
 const MAX_DEPTH: u32 = 400;
@@ -82,7 +83,8 @@ impl<'data> DebugInfo<'data> {
         let Some((lines, row)) = lines.and_then(|lines| Some((lines, lines.row_at(address)?))) else {
             return Place { scope, ..Place::default() };
         };
-        let line = lines.file(row.file.into()).map(|path| SourceLine { file: tables.file(path), line: row.line });
+        let file = lines.source(row.file.into()).map(|(path, noted)| tables.source(path, noted.and(self.units.binary)));
+        let line = file.map(|file| SourceLine { file, line: row.line });
         Place { line, statement: row.statement && row.address == address, scope }
     }
 
@@ -180,8 +182,9 @@ impl<'a, 'data> ScopeReader<'a, 'data> {
     fn source_line(&mut self, entry: Entry, file: DwAt, line: DwAt) -> Option<SourceLine> {
         let (owner, number) = entry.inherited(file, |owner, name| Some((owner, owner.number(name)?)))?;
         let line = entry.inherited(line, Entry::number).filter(|line| *line != 0)? as u32;
-        let path = owner.units.lines(owner).file(number).or_else(|| self.dialect.file(number))?;
-        Some(SourceLine { file: self.types.tables.file(path), line })
+        let unnoted = || Some((self.dialect.file(number)?, AsBuilt::default()));
+        let (path, noted) = owner.units.lines(owner).source(number).or_else(unnoted)?;
+        Some(SourceLine { file: self.types.tables.source(path, noted.and(owner.units.binary)), line })
     }
 
     fn function_kind(&mut self, entry: Entry<'a, 'data>) -> ScopeKind {

@@ -3,11 +3,16 @@
 use gtrace_format::model::{FileId, Program, Scope, ScopeId, Type, TypeId, Variable};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::as_built::AsBuilt;
+
 /// Owns the ids of one program's symbols. All its files, types and scopes must be added here.
 #[derive(Default)]
 pub struct Tables {
     files: FxHashMap<String, FileId>,
     new_files: Vec<String>,
+    /// Each binary that names a file may have been built from another version of it.
+    builds: FxHashSet<(FileId, AsBuilt)>,
+    new_builds: Vec<(String, AsBuilt)>,
     types: Vec<Type>,
     types_given: usize,
     type_ids: FxHashMap<Type, TypeId>,
@@ -28,6 +33,20 @@ impl Tables {
             self.new_files.push(path.to_owned());
             id
         })
+    }
+
+    /// The id of a source file that some code was built from.
+    pub(super) fn source(&mut self, path: &str, as_built: AsBuilt) -> FileId {
+        let id = self.file(path);
+        if self.builds.insert((id, as_built)) {
+            self.new_builds.push((path.to_owned(), as_built));
+        }
+        id
+    }
+
+    /// The source files that have been met since the last call, for `Sink::check_source`.
+    pub(crate) fn take_sources(&mut self) -> Vec<(String, AsBuilt)> {
+        std::mem::take(&mut self.new_builds)
     }
 
     /// The id of a type. Equal types share one.

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Bytes;
 use super::entry::{Entry, EntryKey};
 use super::lines::Lines;
+use crate::as_built::AsBuilt;
 
 /// With more debug info than this, a declaration is completed only from units that are open already.
 const MAX_SEARCHED_BYTES: usize = 32 << 20;
@@ -76,6 +77,8 @@ pub struct Units<'data> {
     pub files: Vec<Dwarf<Bytes<'data>>>,
     /// Whether all units may be read to find something, and not only those that are open.
     pub searchable: bool,
+    /// What holds for all their source files, by the binary that they are in.
+    pub binary: AsBuilt,
     units: Vec<LazyUnit<'data>>,
     signatures: FxHashMap<u64, (usize, UnitOffset)>,
     by_address: OnceLock<RangeMap<usize>>,
@@ -172,6 +175,7 @@ impl<'data> Units<'data> {
         Self {
             files,
             searchable,
+            binary: AsBuilt::default(),
             units,
             signatures,
             bare_lines,

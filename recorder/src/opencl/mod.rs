@@ -6,6 +6,7 @@
 
 mod clang;
 mod drain;
+mod edited;
 mod environment;
 mod fault;
 #[path = "../../agents/opencl/layout.rs"]

@@ -248,6 +248,9 @@ impl Programs {
             for file in &mut program.files {
                 *file = loaded.renamed.get(file).unwrap_or(file).clone();
             }
+            if !loaded.from_source {
+                super::edited::check(&program.files, &loaded.module, &loaded.bytes, context.pid, context.sink);
+            }
             program.validate().map_err(|error| Refusal::Program(error.to_string()))?;
             let others = modules.iter().enumerate().filter(|(other, _)| other != index && rewritten.has_imports);
             let others: Vec<Vec<u8>> = others.map(|(_, other)| other.bytes.clone()).collect();
@@ -313,8 +316,7 @@ fn compile(units: &[Unit], unfiled: &mut HashMap<String, Vec<u8>>, context: &Con
         let included = options.iter().filter_map(|option| option.strip_prefix("-I")).map(|path| folder.join(path));
         find_file(&unit.text, [folder.clone()].into_iter().chain(included).chain(beside.clone()).collect())
     };
-    let name =
-        |(index, unit)| file_of(unit).map_or_else(|| placeholder(index), |path| path.to_string_lossy().into_owned());
+    let name = |(index, unit)| file_of(unit).map_or_else(|| placeholder(index), |path| crate::paths::text_of(&path));
     let names: Vec<String> = units.iter().enumerate().map(name).collect();
     let bytes = compiler.compile(units, &names, context.device, &folder)?;
     let module = Module::parse(&bytes, &[])?;

@@ -154,7 +154,9 @@ impl Terminal {
             Err(Error::Output(error)) if error.kind() != io::ErrorKind::Other => Err(error),
             Err(error) => {
                 (self.failed, self.damaged) = (true, self.damaged || error.is_damage());
-                writeln!(io::stderr(), "{}", gtrace_format::model::printable(&error.to_string()))
+                // The later commands run even if stderr takes nothing.
+                let _ = writeln!(io::stderr(), "{}", gtrace_format::model::printable(&error.to_string()));
+                Ok(())
             }
         }
     }

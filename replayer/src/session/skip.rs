@@ -52,7 +52,7 @@ const TOOLKIT_HEADERS: &[&str] = &[
 ];
 
 /// Whether a source file is a library's, by its path or by that of the binary that holds its code.
-pub(crate) fn is_library(path: &str, module: &str) -> bool {
+pub fn is_library(path: &str, module: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or_default();
     LIBRARY_PATHS.iter().any(|part| path.contains(part))
         || name.contains(".h") && TOOLKIT_HEADERS.iter().any(|start| name.starts_with(start))

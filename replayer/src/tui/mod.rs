@@ -18,10 +18,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use ratatui::DefaultTerminal;
+use ratatui::backend::CrosstermBackend;
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::{Position, Rect};
+use ratatui::{DefaultTerminal, TerminalOptions, Viewport};
 
 pub use screen::Screen;
 
@@ -31,6 +32,12 @@ use crate::prompt::{Interpreter, Startup};
 const PATIENCE: Duration = Duration::from_millis(150);
 /// As much stack as the main thread has, since the limits on nesting are made for that.
 const STACK_BYTES: usize = 8 << 20;
+
+/// The part of the terminal to draw in. A terminal that gives 0 for a size, as in some containers, gets the usual one.
+fn whole_screen() -> io::Result<Rect> {
+    let (columns, rows) = ratatui::crossterm::terminal::size()?;
+    Ok(Rect::new(0, 0, if columns == 0 { 80 } else { columns }, if rows == 0 { 24 } else { rows }))
+}
 
 /// The terminal, and what it shows.
 struct Display {
@@ -43,10 +50,11 @@ struct Display {
 
 impl Display {
     fn show(&mut self, cursor: Option<Position>) -> io::Result<()> {
+        if self.terminal.get_frame().area() != self.shown.area {
+            self.terminal.resize(self.shown.area)?;
+        }
         let drawn = self.terminal.draw(|frame| {
-            for place in frame.area().intersection(self.shown.area).positions() {
-                frame.buffer_mut()[place] = self.shown[place].clone();
-            }
+            frame.buffer_mut().clone_from(&self.shown);
             cursor.into_iter().for_each(|cursor| frame.set_cursor_position(cursor));
         });
         drawn.map(drop)
@@ -55,7 +63,7 @@ impl Display {
     /// Does some work and draws the result, on another thread so that Ctrl-C can stop either.
     fn update(&mut self, screen: &mut Screen, work: impl FnOnce(&mut Screen) + Send) -> io::Result<()> {
         let flag = screen.interpreter.session.timeline().cancel_flag().clone();
-        let mut buffer = Buffer::empty(Rect::from((Position::ORIGIN, self.terminal.size()?)));
+        let mut buffer = Buffer::empty(whole_screen()?);
         self.percent.store(0, Ordering::Relaxed);
         let cursor = std::thread::scope(|scope| {
             let (done, result) = mpsc::channel();
@@ -125,8 +133,12 @@ pub fn run(interpreter: Interpreter, startup: &[Startup]) -> io::Result<u8> {
     interpreter.session.timeline().report_progress(Box::new(move |done, total| {
         reported.store(done.min(total) * 100 / total.max(1), Ordering::Relaxed);
     }));
-    let mut display =
-        Display { terminal: ratatui::try_init()?, shown: Buffer::default(), ahead: VecDeque::new(), percent };
+    let area = whole_screen()?;
+    let options = TerminalOptions { viewport: Viewport::Fixed(area) };
+    let terminal = DefaultTerminal::with_options(CrosstermBackend::new(io::stdout()), options)?;
+    let mut display = Display { terminal, shown: Buffer::empty(area), ahead: VecDeque::new(), percent };
+    // This enters raw mode and the alternate screen. The terminal that it gives would follow a size of 0.
+    ratatui::try_init()?;
     let status = display.interact(&mut Screen::new(interpreter), startup);
     ratatui::try_restore().and(status)
 }

@@ -365,6 +365,7 @@ impl<'a> Journal<'a> {
     }
 
     fn send(&mut self, code: &mut Code, is_last: bool) {
+        code.symbols.check_sources(self.sink);
         let frame = (code.take_part(), std::mem::take(&mut self.batch), is_last);
         self.writer.send(frame).expect("the writer outlives the journal");
     }

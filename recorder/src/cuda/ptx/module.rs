@@ -167,7 +167,7 @@ fn unquote(token: &str) -> String {
             _ => *byte,
         });
     }
-    String::from_utf8_lossy(&bytes).into_owned()
+    crate::paths::text(&bytes)
 }
 
 impl<'a> Module<'a> {

@@ -52,7 +52,11 @@ impl Table {
     fn run(&mut self, program: gimli::IncompleteLineProgram<Bytes>, names: u64) -> gimli::Result<()> {
         let header = program.header().clone();
         let text = |value| {
-            if let gimli::AttributeValue::String(text) = value { Bytes::to_string_lossy(&text) } else { "".into() }
+            if let gimli::AttributeValue::String(text) = value {
+                crate::paths::text(Bytes::slice(&text))
+            } else {
+                String::new()
+            }
         };
         let before = self.files.len();
         for file in header.file_names() {

@@ -80,6 +80,7 @@ impl Code {
 
     fn append(&mut self, sink: &Sink, mut part: Program) {
         self.tables.drain_into(&mut part);
+        self.tables.take_sources().into_iter().for_each(|(path, as_built)| sink.check_source(&path, as_built));
         sink.program(self.id, &part);
         Arc::make_mut(&mut self.program).append(part);
     }

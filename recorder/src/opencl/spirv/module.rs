@@ -33,7 +33,7 @@ pub struct Instruction {
 /// The string that starts these words.
 pub fn string_of(words: &[u32]) -> String {
     let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).take_while(|byte| *byte != 0).collect();
-    String::from_utf8_lossy(&bytes).into_owned()
+    crate::paths::text(&bytes)
 }
 
 impl Instruction {

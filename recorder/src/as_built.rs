@@ -1,0 +1,73 @@
+//! Tells whether a source file on disk is still the one that some code was built from.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use object::{Object, ObjectSection};
+
+use crate::paths;
+
+/// Reproducible builds give their files a made-up time, from 1970 to the first day of 1980.
+const FIRST_REAL_TIME: u64 = 315_619_200;
+
+/// What is known of a source file as its compiler read it. With nothing known, the file counts as unchanged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct AsBuilt {
+    /// The MD5 of its bytes. Where there is one, it alone decides.
+    pub md5: Option<[u8; 16]>,
+    /// Its size in bytes, or 0.
+    pub size: u64,
+    /// A time by which it had been written, in seconds since 1970, or 0: its own time, or that of its binary.
+    pub time: u64,
+}
+
+/// The addresses and the file of each mapping of a file in a process.
+fn mapped_files(pid: u32) -> Vec<(std::ops::Range<u64>, PathBuf)> {
+    let parse = |line: &str| {
+        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+        let addresses = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        Some((addresses, paths::on_disk(&line[line.find('/')?..])))
+    };
+    paths::text(&std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default()).lines().filter_map(parse).collect()
+}
+
+impl AsBuilt {
+    /// For the sources of a binary, which were written before it was.
+    pub fn of_binary(path: &Path) -> Self {
+        Self { time: path.metadata().map_or(0, |metadata| metadata.mtime().max(0) as u64), ..Self::default() }
+    }
+
+    /// For the sources of device code at an address of a process. Nothing is known of code that no binary holds.
+    #[allow(dead_code, reason = "the CUDA backend is yet to call it")]
+    pub fn of_image_at(pid: u32, address: u64) -> Self {
+        let holder = mapped_files(pid).into_iter().find(|(addresses, _)| addresses.contains(&address));
+        holder.map_or_else(Self::default, |(_, path)| Self::of_binary(&path))
+    }
+
+    /// For the sources of device code that a SYCL compiler may have put in one of the binaries of a process.
+    pub fn of_offloaded(pid: u32, code: &[u8]) -> Self {
+        let holds_code = |path: &&PathBuf| {
+            let Some(elf) = path.is_file().then(|| crate::dwarf::map_elf(path).ok()).flatten() else { return false };
+            let bundles = elf.sections().filter(|section| section.name().is_ok_and(|name| name.contains("OFFLOAD")));
+            bundles.filter_map(|section| section.data().ok()).any(|data| memchr::memmem::find(data, code).is_some())
+        };
+        let mut files: Vec<_> = mapped_files(pid).into_iter().map(|(_, path)| path).collect();
+        files.dedup();
+        files.iter().find(holds_code).map_or_else(Self::default, |path| Self::of_binary(path))
+    }
+
+    /// All that is known by either.
+    pub fn and(self, other: Self) -> Self {
+        Self { md5: self.md5.or(other.md5), size: self.size.max(other.size), time: self.time.max(other.time) }
+    }
+
+    /// Whether the file has changed since. Times are compared in whole seconds, as gdb compares them.
+    pub fn differs_from(&self, source: &Path) -> bool {
+        let Some(metadata) = source.metadata().ok().filter(|metadata| metadata.is_file()) else { return false };
+        match self.md5.filter(|md5| *md5 != [0; 16]) {
+            Some(md5) => std::fs::read(source).is_ok_and(|bytes| md5::compute(bytes).0 != md5),
+            None if self.size != 0 && self.size != metadata.len() => true,
+            None => self.time >= FIRST_REAL_TIME && metadata.mtime().max(0) as u64 > self.time,
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! What `gtrace record` says at the end: what went wrong, what it wrote, and the next command to type.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::sync::Arc;
+
+use gtrace_format::Trace;
+use gtrace_recorder::{BackendChoice, Exit, Options, Written};
+use gtrace_replayer::session::is_library;
+use indicatif::{HumanBytes, HumanCount};
+
+use crate::ending::Ended;
+use crate::say;
+
+/// The most kernels, and the most edited files, that a message lists.
+const LISTED_KERNELS: usize = 20;
+const LISTED_FILES: usize = 5;
+
+/// A word as a shell needs it. Bytes that a terminal would not show are escaped.
+fn quoted(word: impl AsRef<OsStr>) -> String {
+    let word = word.as_ref();
+    let plain = word.to_str().filter(|word| !word.contains(char::is_control));
+    let quoted = plain.and_then(|word| shlex::try_quote(word).ok());
+    quoted.map_or_else(|| format!("$'{}'", word.as_encoded_bytes().escape_ascii()), |quoted| quoted.into_owned())
+}
+
+/// A file's name as an argument of a command.
+pub fn quoted_path(path: &Path) -> String {
+    if path.as_os_str().as_encoded_bytes().starts_with(b"-") { quoted(Path::new(".").join(path)) } else { quoted(path) }
+}
+
+/// Says how to record the launch at fault, if the trace lacks it.
+fn advise_on_fault(ended: &Ended, options: &Options) {
+    let Some((launch, fault)) = ended.fault.filter(|(launch, _)| !launch.native) else { return };
+    let filter = &options.filter;
+    let was_left_out = launch.reason.starts_with("--") || launch.reason == "the trace was full";
+    if launch.program.is_none() && filter.kernel.is_some() && !was_left_out {
+        return say(&format!("it was not recorded: {}", launch.reason));
+    }
+    if launch.program.is_none() || fault.thread.is_none() && !filter.blocks.is_empty() {
+        let backend = if options.backend == BackendChoice::Debugger { "--backend debugger " } else { "" };
+        let kernel = quoted(regex::escape(launch.kernel.split(['<', '(']).next().unwrap_or_default()));
+        let command: Vec<_> = options.command.iter().map(quoted).collect();
+        let (number, command) = (launch.number, command.join(" "));
+        say(&format!("to record it: gtrace record {backend}--kernel {kernel} --launch {number} {command}"));
+    }
+}
+
+fn warn_of_losses(written: &Written, options: &Options) {
+    if let Some(failure) = &written.failure {
+        say(&format!("recording stopped, since the trace could not be written: {failure}"));
+    } else if written.shortened {
+        say("the disk had no room for all that --last kept, so the trace holds only its end");
+    } else if written.reached_limit {
+        say(&format!(
+            "recording stopped at the size limit of {}, and the program ran on. Raise --max-size, narrow it with --kernel, --launch or --block, or keep the end with --last 1",
+            HumanBytes(options.max_size)
+        ));
+    }
+    for path in written.edited_sources.iter().filter(|path| !is_library(path, "")).take(LISTED_FILES) {
+        say(&format!("{path} was edited after the program was built, so its lines may not match the code"));
+    }
+}
+
+/// The command that shows what went wrong.
+fn next_command(path: &Path, written: &Written, ended: &Ended) -> String {
+    let name = quoted_path(path);
+    match ended.fault {
+        _ if written.lane_instructions == 0 => format!("gtrace info {name}"),
+        Some((launch, _)) if launch.program.is_some() => format!("gtrace replay {name} -ex run -ex backtrace"),
+        _ if ended.was_stopped() => format!("gtrace replay {name} -ex 'goto end' -ex backtrace"),
+        None if ended.crash.is_none() && ended.unplaced_fault.is_none() => format!("gtrace replay {name}"),
+        _ => format!("gtrace info {name}"),
+    }
+}
+
+/// Sums up one process's trace. `exit` is `None` if gtrace itself failed.
+pub fn summarize(written: &Written, exit: Option<Exit>, options: &Options) {
+    let ended = Ended::of_written(written, written.outcome(exit));
+    let file = written.path.as_deref().filter(|path| path.is_file());
+    let needs_lines = ended.fault.is_some() || ended.was_stopped();
+    let trace = file.filter(|_| needs_lines).and_then(|path| Trace::open(path).ok()).map(Arc::new);
+    ended.troubles(trace.as_ref()).iter().for_each(|trouble| say(trouble));
+    advise_on_fault(&ended, options);
+    warn_of_losses(written, options);
+    if written.launches > 0 && written.recorded == 0 && !options.list && written.failure.is_none() {
+        let names = written.kernels.iter().take(LISTED_KERNELS).map(|(name, count)| format!("\n  {name} ({count})"));
+        say(&format!("no launch was recorded. These kernels ran (times):{}", names.collect::<String>()));
+    } else if written.path.is_none() && written.reached_limit {
+        say("no trace was written, since not even its first instructions fit");
+    }
+    let Some(path) = &written.path else { return };
+    say(&format!(
+        "wrote {} ({}): {} of {} launch{} recorded, {} instructions",
+        path.display(),
+        HumanBytes(written.bytes),
+        written.recorded,
+        written.launches,
+        if written.launches == 1 { "" } else { "es" },
+        HumanCount(written.lane_instructions)
+    ));
+    if let Some(file) = file {
+        say(&format!("next: {}", next_command(file, written, &ended)));
+    }
+}

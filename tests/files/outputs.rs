@@ -1,0 +1,80 @@
+//! Which files a command may replace, and which files it opens.
+
+use crate::support::Folder;
+use crate::{JOB, job};
+
+#[test]
+fn only_a_trace_or_an_empty_file_is_replaced() {
+    let folder = job();
+    folder.ok("gtrace record ./app && ln -s app link && gzip -c job.c >text.gz && md5sum app job.c text.gz >sums");
+    for name in ["app", "job.c", "link", "text.gz"] {
+        for command in [format!("record -o {name} ./app"), format!("record --last 1 -o {name} ./app")] {
+            folder.run(&format!("gtrace {command}")).exits(125).shows(&[name, "not a trace"]).lacks("finished");
+        }
+        folder.run(&format!("gtrace slice -o {name}")).exits(2).shows(&[name, "not a trace"]);
+    }
+    folder.ok("md5sum -c sums; touch empty; gzip -c trace.gt >renamed; head -c 100 trace.gt >cut");
+    folder.ok("for name in empty renamed cut; do gtrace record -o $name ./app && gtrace verify $name || exit; done");
+}
+
+#[test]
+fn a_file_that_the_program_writes_is_kept() {
+    let folder = job();
+    folder.run("gtrace record -o log ./app >log").exits(125).shows(&["the program's own output"]);
+    folder.ok("gtrace record -o result ./app write result").shows(&["wrote result.2"]);
+    folder.ok("gtrace verify result.2 && cat result").shows(&["precious"]);
+}
+
+#[test]
+fn links_are_followed() {
+    let folder = job();
+    folder.ok("mkdir far && ln -s real.gt far/next && ln -s far/next link.gt");
+    for command in
+        ["record -o link.gt ./app", "record --last 1 -o link.gt ./app", "record ./app && gtrace slice -o link.gt"]
+    {
+        folder.ok(&format!("gtrace {command} && test -L link.gt -a -L far/next && gtrace verify far/real.gt"));
+    }
+    folder.ok("gtrace info far/real.gt").shows(&["a slice"]);
+    folder.run("ln -s loop loop && gtrace record -o loop ./app").exits(125).shows(&["symbolic links"]);
+}
+
+#[test]
+fn a_trace_opens_by_its_content() {
+    let folder = Folder::with(&["traces/cuda/sum.gt"]);
+    folder.ok("gzip -c sum.gt >attachment.txt && gzip -c attachment.txt >twice.gz && cp sum.gt unpacked.gt.gz");
+    for name in ["attachment.txt", "twice.gz", "unpacked.gt.gz", "<(cat sum.gt)", "<(cat attachment.txt)"] {
+        folder.ok(&format!("gtrace verify {name}")).shows(&["checksums hold"]);
+    }
+}
+
+#[test]
+fn other_kinds_of_file_are_named() {
+    let folder = Folder::with(&["traces/cuda/sum.gt"]);
+    let kinds = [
+        (r"printf 'PK\3\4 and so on'", "a zip archive"),
+        ("tar -c sum.gt", "a tar archive"),
+        ("tar -cz sum.gt", "a tar archive"),
+        ("echo version https://git-lfs.github.com/spec/v1", "a Git LFS pointer.*git lfs pull"),
+        (r"printf '\n\n<!DOCTYPE html>'", "a web page"),
+        ("cat /bin/sh", "a program"),
+        (r"tr -d '\r' <sum.gt", "copied as text"),
+    ];
+    for (make, name) in kinds {
+        folder.run(&format!("{make} >it.gt.gz; gtrace info it.gt.gz")).exits(2).shows(&[name]);
+    }
+    folder.run("gtrace info .").exits(2).shows(&["directory"]);
+}
+
+#[test]
+fn a_latin_1_folder_keeps_its_symbols_and_sources() {
+    let folder = Folder::with(&[JOB]);
+    let enter = r"cd $'caf\351' &&";
+    folder.ok(&format!(r"mkdir $'caf\351' && mv job.c caf* && {enter} cc -g job.c -o app"));
+    for backend in ["cpu", "debugger --kernel measure"] {
+        folder.run(&format!(r"{enter} gtrace record --backend {backend} -o ../$'\351.gt' $PWD/app crash")).exits(139);
+        let replayed = folder.ok(r"gtrace replay $'\351.gt' -batch -ex 'break measure' -ex run -ex 'print text'");
+        replayed.shows(&[r"return strlen\(text\)", "= 0x0"]);
+    }
+    let next = r"gtrace record -o $'\351.gt' caf*/app 2>&1 | sed -n 's/^gtrace: next: //p'";
+    folder.ok(&format!("eval \"$({next}) -batch -ex start\"")).shows(&["mode = count"]);
+}
