@@ -46,11 +46,8 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
     let target = args.output.canonicalize().ok();
     anyhow::ensure!(target != args.file.canonicalize().ok(), "the slice would replace {name}; give -o another name");
     let mut writer = Writer::new(Output::new(&args.output).with_context(|| args.output.display().to_string())?)?;
-    let all = if args.finding.is_empty() {
-        Vec::new()
-    } else {
-        check(timeline.trace()).with_context(|| name.to_string())?.findings
-    };
+    let all =
+        if args.finding.is_empty() { Vec::new() } else { check(&timeline).with_context(|| name.to_string())?.findings };
     let missing = |number| format!("there is no finding {number}: `gtrace check` has {} for {name}", all.len());
     let findings = args.finding.iter().map(|number| all.get(number.wrapping_sub(1)).with_context(|| missing(number)));
     let has_launch = |number| args.launch.as_ref().is_some_and(|list| list.contains(number));

@@ -19,7 +19,9 @@ const COMMANDS: &str = "info launch; start; step 9; backtrace full; next 9; info
 fuzz_target!(|bytes: &[u8]| {
     let Ok(trace) = Trace::from_bytes(bytes.to_vec()).map(Arc::new) else { return };
     gtrace_format::verify::verify(&trace).ok();
-    gtrace_replayer::analysis::check::check(&trace).ok();
+    if let Ok(timeline) = gtrace_replayer::timeline::Timeline::new(trace.clone()) {
+        gtrace_replayer::analysis::check::check(&timeline).ok();
+    }
     let Ok(mut interpreter) = Session::new(trace).map(Interpreter::new) else { return };
     for command in COMMANDS.split(';') {
         interpreter.execute(command, &mut Console::new(&mut std::io::sink(), false)).ok();

@@ -9,6 +9,7 @@ mod library;
 mod made;
 mod manual;
 mod origin;
+mod outside;
 mod parts;
 mod products;
 mod slice;

@@ -101,6 +101,7 @@ fn ask(acts: &[Act]) -> (Byte, Option<Cause>) {
     match timeline.last_writer(Owner::Global, ADDRESS..ADDRESS + 1, now).unwrap() {
         gtrace_replayer::timeline::Writer::Store(_) => (byte[0], None),
         gtrace_replayer::timeline::Writer::Unknown(cause) => (byte[0], Some(cause)),
+        gtrace_replayer::timeline::Writer::Raced(_) => (byte[0], Some(Cause::Race)),
     }
 }
 

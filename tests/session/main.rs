@@ -1,11 +1,13 @@
 //! The timeline and the session, against a model of a made-up run, and against gdb.
 
 mod against_gdb;
+mod evidence;
 mod headless;
 mod knowledge;
 mod model;
 mod properties;
 mod recorded;
+mod script;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -74,7 +74,7 @@ fn memory_holds_the_last_store_in_every_space() {
                 assert_eq!(read[..], expected);
                 let writer = match timeline.last_writer(owner, DATA + 6..DATA + 10, now).unwrap() {
                     Writer::Store(store) => Some(store.moment),
-                    Writer::Unknown(_) => None,
+                    Writer::Unknown(_) | Writer::Raced(_) => None,
                 };
                 assert_eq!(writer, stored[6..10].iter().flatten().map(|(_, moment)| *moment).max());
             }

@@ -286,7 +286,7 @@ fn shows_findings(trace: &Trace, plan: &Plan) -> Result<bool, Error> {
     }
     let mut trial = Writer::new(Vec::new())?;
     write(trace, plan, &mut trial)?;
-    let found = check(&Trace::from_bytes(std::mem::take(trial.output()))?)?.findings;
+    let found = check(&Timeline::new(Trace::from_bytes(std::mem::take(trial.output()))?)?)?.findings;
     let is_shown = |finding: &&Finding| {
         found.iter().any(|other| (other.kind, &other.first.line) == (finding.kind, &finding.first.line))
     };

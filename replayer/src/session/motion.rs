@@ -8,7 +8,7 @@ use super::hits::{Search, Trap};
 use super::stepping::{Destination, Stepper};
 use super::watch::Follower;
 use super::{Breakpoint, Cursor, Error, Frame, Location, Result, Session, Spec, Threads, Trigger};
-use crate::timeline::{self, Direction, LaneId, Moment, WarpId};
+use crate::timeline::{self, Cause, Direction, LaneId, Moment, WarpId};
 use crate::values::{self, Value};
 
 /// A way to move. All but `Continue` follow the focused lane.
@@ -72,6 +72,8 @@ pub enum Reason {
         old: Option<Value>,
         /// The value now.
         new: Value,
+        /// Present if the trace lacks the write. The session stands at the load that revealed it.
+        outside: Option<Cause>,
         /// Why the condition could not be tested.
         error: Option<values::Error>,
     },
@@ -416,7 +418,14 @@ impl Session {
                 let named = change.by.warp.lane(lanes.trailing_zeros() as usize);
                 let lane = only.unwrap_or(if lanes >> change.by.lane & 1 == 1 { change.by } else { named });
                 let (breakpoint, error) = (Box::new(breakpoint.clone()), tested.err());
-                let reason = Reason::Watchpoint { breakpoint, lanes, old: change.old, new: change.new, error };
+                let reason = Reason::Watchpoint {
+                    breakpoint,
+                    lanes,
+                    old: change.old,
+                    new: change.new,
+                    outside: change.outside,
+                    error,
+                };
                 return Ok(Some(Event { moment: change.stop, lane, unentered: 0, reason }));
             }
         }

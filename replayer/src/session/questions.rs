@@ -26,6 +26,8 @@ pub struct Taken<'s> {
     pub value: Value,
     /// The lane that wrote it, just before it did, and that position. Absent for the value that it started with.
     pub write: Option<(Frame<'s>, Position)>,
+    /// Present if the trace lacks the write. `write` is then the load that revealed it.
+    pub outside: Option<Cause>,
     /// Whether the write has happened by the current moment.
     pub past: bool,
 }
@@ -118,7 +120,7 @@ impl Session {
         // What a frame's memory held before the frame was made is no value of its variables.
         let mut shown =
             Some(follower.value().clone()).filter(|value| value.absence().is_none() && subject.owner().is_none());
-        if shown.clone().is_some_and(|value| !each(Taken { value, write: None, past: true })) {
+        if shown.clone().is_some_and(|value| !each(Taken { value, write: None, outside: None, past: true })) {
             return Ok(());
         }
         while let Some(change) = follower.next()? {
@@ -129,7 +131,12 @@ impl Session {
             let frame = Warp::at(self, change.by.warp, change.before)?.frame(change.by.lane)?;
             let write = Some((frame, self.timeline.position(change.before, change.by)?));
             shown = Some(change.new.clone());
-            if !each(Taken { value: change.new, write, past: change.before < self.cursor.moment }) {
+            let past = if change.outside.is_some() {
+                change.before <= self.cursor.moment
+            } else {
+                change.before < self.cursor.moment
+            };
+            if !each(Taken { value: change.new, write, outside: change.outside, past }) {
                 break;
             }
         }
@@ -196,6 +203,7 @@ impl Session {
             match owner.map(|owner| self.last_store(owner, range, value.bit_field, now)).transpose()? {
                 Some(Writer::Store(store)) => write = write.max(Some((store.moment, store.by()))),
                 Some(Writer::Unknown(cause)) => otherwise = Last::Unwritten(cause),
+                Some(Writer::Raced(_)) => otherwise = Last::Unwritten(Cause::Race),
                 None => otherwise = Last::Argument,
             }
         }

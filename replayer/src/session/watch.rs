@@ -10,7 +10,7 @@ use gtrace_format::stream::Player;
 
 use super::frame::{Held, is_register, is_thread_base};
 use super::{Error, Frame, Result, Session, Warp, WatchKind};
-use crate::timeline::{Access, Direction, Kinds, LaneId, Moment, Owner, Place, Recall, Walk};
+use crate::timeline::{Access, Cause, Direction, Kinds, LaneId, Moment, Owner, Place, Recall, Surprise, Walk};
 use crate::values::{self, Bound, Expression, Home, Missing, Reads, Target, Value};
 
 /// The most accesses that are looked up at once.
@@ -54,6 +54,8 @@ pub(super) struct Change {
     /// The value that is left behind, unless this is a read; and the one that is arrived at.
     pub old: Option<Value>,
     pub new: Value,
+    /// Present if the trace lacks the write. The instruction is then the load that revealed it.
+    pub outside: Option<Cause>,
 }
 
 impl Subject {
@@ -131,6 +133,24 @@ enum Suspect {
     Memory(Vec<Access>),
     /// An instruction of its frame, and the frame's next.
     Lane(Place, Place),
+    /// A write from outside the trace, just before a load.
+    Outside(Surprise),
+}
+
+/// What is known to lie ahead of a follower in the memory that its subject reads, nearest first.
+struct Ahead {
+    accesses: VecDeque<Access>,
+    surprises: VecDeque<Surprise>,
+    /// Whether these are all that there are.
+    is_all: bool,
+    /// How many accesses to look up next.
+    batch: usize,
+}
+
+impl Default for Ahead {
+    fn default() -> Self {
+        Self { accesses: VecDeque::new(), surprises: VecDeque::new(), is_all: false, batch: 1 }
+    }
 }
 
 /// Goes through a window of time, from one change of a subject to the next.
@@ -143,8 +163,9 @@ pub(super) struct Follower<'s> {
     window: Range<Moment>,
     value: Value,
     reads: Reads,
-    /// The next accesses to `reads.memory`, whether they are all that there are, and how many to look up next.
-    accesses: (VecDeque<Access>, bool, usize),
+    ahead: Ahead,
+    /// The moment of a load whose outside write, if it has one, lies behind the follower.
+    passed: Option<Moment>,
     recall: RefCell<Recall<'s>>,
     /// The lane at the last of its frame's instructions that was looked at.
     walk: Option<Walk<'s>>,
@@ -171,7 +192,8 @@ impl<'s> Follower<'s> {
             direction,
             value: Value::missing(subject.bound.ty().clone(), Missing::Unassigned),
             reads: Reads::default(),
-            accesses: (VecDeque::new(), false, 1),
+            ahead: Ahead::default(),
+            passed: Some(start),
             recall: RefCell::new(Recall::new(&session.timeline, Moment::MAX..Moment::MAX)),
             walk: None,
             player: None,
@@ -245,7 +267,7 @@ impl<'s> Follower<'s> {
     fn look(&mut self, moment: Moment) -> Result<Value> {
         let Some((value, reads)) = self.evaluate(moment)? else { return Ok(self.value.clone()) };
         if reads.memory != self.reads.memory {
-            self.accesses = (VecDeque::new(), false, 1);
+            self.ahead = Ahead::default();
         }
         self.reads = reads;
         Ok(std::mem::replace(&mut self.value, value))
@@ -253,8 +275,8 @@ impl<'s> Follower<'s> {
 
     /// Makes sure that the next access to what the subject reads is known, if there is one.
     fn look_up_accesses(&mut self) -> Result<()> {
-        let (queue, exhausted, batch) = &mut self.accesses;
-        if !queue.is_empty() || *exhausted {
+        let Ahead { accesses, surprises, is_all, batch } = &self.ahead;
+        if !accesses.is_empty() || !surprises.is_empty() || *is_all {
             return Ok(());
         }
         let kinds = match self.kind {
@@ -264,8 +286,9 @@ impl<'s> Follower<'s> {
         };
         let (timeline, direction) = (&self.session.timeline, self.direction);
         let (mut window, mut found) = (self.window.clone(), Vec::new());
-        for (space, range) in &self.reads.memory {
-            let Some(owner) = Owner::of(*space, self.subject.player.launch(), self.subject.lane) else { continue };
+        let owner = |space: Space| Owner::of(space, self.subject.player.launch(), self.subject.lane);
+        let memory = || self.reads.memory.iter().filter_map(|(space, range)| Some((owner(*space)?, range)));
+        for (owner, range) in memory() {
             let more = timeline.accesses((owner, range), kinds, window.clone(), direction, *batch)?;
             match (more.last().filter(|_| more.len() >= *batch), direction) {
                 (Some(last), Direction::Forward) => window.end = last.moment.after(),
@@ -279,7 +302,13 @@ impl<'s> Follower<'s> {
         if let Some((a, b)) = found.first().zip(found.last()).filter(|_| found.len() > 8) {
             self.recall = RefCell::new(Recall::new(timeline, a.moment.min(b.moment)..a.moment.max(b.moment).after()));
         }
-        (*queue, *exhausted, *batch) = (found.into(), window == self.window, (*batch * 4).min(MAX_BATCH));
+        let mut surprises = Vec::new();
+        for (owner, range) in memory().filter(|_| self.kind == WatchKind::Write) {
+            surprises.extend(timeline.surprises(owner, range, window.clone())?);
+        }
+        surprises.sort_by(|a, b| direction.order(&a.load.moment, &b.load.moment));
+        let (is_all, batch) = (window == self.window, (*batch * 4).min(MAX_BATCH));
+        self.ahead = Ahead { accesses: found.into(), surprises: surprises.into(), is_all, batch };
         Ok(())
     }
 
@@ -318,12 +347,45 @@ impl<'s> Follower<'s> {
 
     fn next_suspect(&mut self) -> Result<Option<Suspect>> {
         self.look_up_accesses()?;
-        let next = self.accesses.0.front().map(|access| access.moment);
-        if let Some(suspect) = self.next_in_lane(next)? {
+        let access = self.ahead.accesses.front().map(|access| access.moment);
+        // An outside write comes after the instruction before its load.
+        let outside = self.ahead.surprises.front().map(|surprise| surprise.load.moment);
+        let outside = outside.map(|load| Moment { step: load.step.saturating_sub(1), ..load });
+        let outside = outside.filter(|outside| match self.direction {
+            Direction::Forward => access.is_none_or(|access| *outside < access),
+            Direction::Backward => access.is_none_or(|access| *outside >= access),
+        });
+        if let Some(suspect) = self.next_in_lane(outside.or(access))? {
             return Ok(Some(suspect));
         }
-        let count = self.accesses.0.iter().take_while(|access| Some(access.moment) == next).count();
-        Ok(next.map(|_| Suspect::Memory(self.accesses.0.drain(..count).collect())))
+        if outside.is_some() {
+            return Ok(self.ahead.surprises.pop_front().map(Suspect::Outside));
+        }
+        let count = self.ahead.accesses.iter().take_while(|next| Some(next.moment) == access).count();
+        Ok(access.map(|_| Suspect::Memory(self.ahead.accesses.drain(..count).collect())))
+    }
+
+    /// The change that a surprise reveals, if it reveals one. A motion stops for it at the load, in either direction.
+    fn outside_change(&mut self, surprise: &Surprise) -> Result<Option<Change>> {
+        let (stop, by) = (surprise.load.moment, surprise.load.by());
+        if self.passed == Some(stop) {
+            return Ok(None);
+        }
+        let Some(write) = self.session.timeline.outside_write(surprise)? else { return Ok(None) };
+        let earlier = self.evaluate(write.known_at.max(self.subject.window().start))?;
+        let (Some((earlier, _)), Some((later, _))) = (earlier, self.evaluate(stop)?) else { return Ok(None) };
+        self.passed = Some(stop);
+        let (old, new) = if self.direction == Direction::Forward {
+            self.window.start = stop;
+            self.look(stop)?;
+            (earlier, later)
+        } else {
+            self.window.end = stop;
+            self.look(Moment { step: stop.step.saturating_sub(1), ..stop })?;
+            (later, earlier)
+        };
+        let outside = Some(write.cause);
+        Ok((old != new).then(|| Change { before: stop, stop, by, lanes: 1 << by.lane, old: Some(old), new, outside }))
     }
 
     /// The next change or, for a read or access watchpoint, the next access.
@@ -333,16 +395,26 @@ impl<'s> Follower<'s> {
             self.session.timeline.poll()?;
             let (before, after, accesses) = match self.next_suspect()? {
                 None => break,
+                Some(Suspect::Outside(surprise)) => match self.outside_change(&surprise)? {
+                    None => continue,
+                    change => return Ok(change),
+                },
                 Some(Suspect::Lane(earlier, later)) => (earlier.moment, later.moment, Vec::new()),
                 Some(Suspect::Memory(accesses)) => (accesses[0].moment, accesses[0].moment.after(), accesses),
             };
             let (left, stop) = if forward { (before, after) } else { (after, before) };
-            if self.subject.lifetime.is_none() {
+            if self.subject.lifetime.is_none() || !accesses.is_empty() {
                 // The host may have changed the memory since the last access.
                 self.value = self.evaluate(left)?.map_or_else(|| self.value.clone(), |(value, _)| value);
             }
             *if forward { &mut self.window.start } else { &mut self.window.end } = stop;
+            let was_read = if accesses.is_empty() { self.reads.memory.clone() } else { Vec::new() };
             let old = self.look(stop)?;
+            // Memory that comes into doubt, or out of it, is not changed by the instruction at which it does.
+            let is_in_doubt = [&old, &self.value].iter().any(|value| value.absence() == Some(Missing::Unavailable));
+            if is_in_doubt && !was_read.is_empty() && was_read == self.reads.memory {
+                continue;
+            }
             let stores = accesses.iter().any(|access| access.kind == AccessKind::Store);
             let changed = old != self.value || (stores && self.value.absence() == Some(Missing::Unavailable));
             if !changed && (self.kind == WatchKind::Write || accesses.is_empty()) {
@@ -352,7 +424,8 @@ impl<'s> Follower<'s> {
             let wins = |access: &&Access| stores && access.address == accesses[0].address;
             let by = accesses.iter().rfind(wins).or(accesses.first()).map_or(self.subject.lane, Access::by);
             let lanes = accesses.iter().fold(1 << by.lane, |lanes, access| lanes | 1 << access.lane);
-            return Ok(Some(Change { before, stop, by, lanes, old: changed.then_some(old), new: self.value.clone() }));
+            let (old, new) = (changed.then_some(old), self.value.clone());
+            return Ok(Some(Change { before, stop, by, lanes, old, new, outside: None }));
         }
         Ok(None)
     }

@@ -26,7 +26,7 @@ use gtrace_format::stream::{Chunk, Player};
 use cache::Cache;
 pub use error::{Error, Result};
 pub(crate) use memory::merged;
-pub use memory::{Access, Byte, Cause, Kinds, Owner, Recall, Writer};
+pub use memory::{Access, Byte, Cause, Kinds, OutsideWrite, Owner, Recall, Surprise, Writer};
 pub use moment::{Direction, LaneId, Moment, WarpId};
 pub use position::Position;
 pub use roster::Life;
@@ -64,6 +64,8 @@ struct Recorded {
     /// No later than its first instruction, and after those of every launch that ended before it.
     start: Moment,
     roster: OnceLock<Vec<Life>>,
+    /// Whether its code can fill shared memory in ways that an incomplete trace may not show.
+    fills_shared_unseen: OnceLock<bool>,
 }
 
 /// A trace, ordered in time.
@@ -107,6 +109,7 @@ impl Timeline {
                 frames: Vec::new(),
                 start: Moment::MAX,
                 roster: OnceLock::new(),
+                fills_shared_unseen: OnceLock::new(),
             });
             entry.frames.push(frame);
             entry.start = entry.start.min(moment(summary.first_stamp, 0, 0));

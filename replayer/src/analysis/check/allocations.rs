@@ -1,6 +1,7 @@
 //! The allocations of global memory at the moment that the sweep has reached, and whether an access respects them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use gtrace_format::model::{AllocationKind, Event, EventKind, LaunchNumber};
 
@@ -72,6 +73,18 @@ impl Allocations {
         Some(allocation.size)
     }
 
+    /// Takes the written bytes of the live allocations in a range, which an allocation that grows over them keeps.
+    fn written_in(&mut self, range: Range<u64>) -> ByteSet {
+        let (mut all, earlier) = (ByteSet::default(), self.by_start.range_mut(..range.end).rev());
+        for (_, old) in earlier.take_while(|(_, old)| old.end() > range.start).filter(|(_, old)| old.freed.is_none()) {
+            match old.written.take() {
+                Some(written) => all.append(written),
+                None => all.insert(old.start, old.size),
+            }
+        }
+        all
+    }
+
     pub fn apply(&mut self, event: &Event) {
         let Event { address, size, .. } = *event;
         let end = address.saturating_add(size);
@@ -79,9 +92,12 @@ impl Allocations {
             EventKind::Allocate(AllocationKind::Device) => {
                 let aligned = address.is_multiple_of(DEVICE_GRANULE);
                 let padded_end = end.checked_next_multiple_of(DEVICE_GRANULE).filter(|_| aligned).unwrap_or(end);
-                self.allocate(address, size, padded_end, Some(ByteSet::default()));
+                let written = self.written_in(address..end);
+                self.allocate(address, size, padded_end, Some(written));
             }
             EventKind::Allocate(_) => self.allocate(address, size, end, None),
+            // A mapping that loses a part lives on.
+            EventKind::Free if self.by_start.get(&address).is_some_and(|whole| (1..whole.size).contains(&size)) => {}
             EventKind::Free => _ = self.free(address, event.launch, format!("before launch {}", event.launch)),
             EventKind::Write | EventKind::Copy(_) => self.write(address, size),
             EventKind::Spared => {}

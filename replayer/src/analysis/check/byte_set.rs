@@ -35,6 +35,15 @@ impl ByteSet {
         }
     }
 
+    /// Adds all of another set, whose addresses lie apart from these.
+    pub fn append(&mut self, mut other: Self) {
+        if other.words.len() > self.words.len() {
+            std::mem::swap(self, &mut other);
+        }
+        other.words.into_iter().for_each(|(word, bits)| *self.words.entry(word).or_default() |= bits);
+        other.ranges.into_iter().for_each(|(start, end)| self.insert(start, end - start));
+    }
+
     fn cut_ranges(&mut self, from: u64, to: u64) {
         while let Some((&start, &end)) = self.ranges.range(..to).next_back().filter(|(_, end)| **end > from) {
             self.ranges.remove(&start);

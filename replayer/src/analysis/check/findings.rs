@@ -8,10 +8,11 @@ use gtrace_format::Trace;
 use gtrace_format::model::{Backend, InstructionId, ProgramId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::outside::OutsideWrites;
 use crate::analysis::flow::PerProgram;
 use crate::analysis::lines::{Line, Lines};
 use crate::analysis::thread_name;
-use crate::timeline::{LaneId, Position};
+use crate::timeline::{LaneId, Position, Timeline};
 
 /// A kind of bug.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -139,6 +140,7 @@ pub struct Story {
 pub struct Findings<'a> {
     trace: &'a Trace,
     lines: &'a PerProgram<Lines>,
+    pub outside: OutsideWrites<'a>,
     /// Each finding, with the sweep's count of instructions at its first occurrence.
     by_site: FxHashMap<(Kind, Option<ProgramId>, InstructionId), (u64, Finding)>,
     /// The loads that race with a store. If one finds nothing written, or a NaN, that is part of the race.
@@ -146,8 +148,9 @@ pub struct Findings<'a> {
 }
 
 impl<'a> Findings<'a> {
-    pub fn new(trace: &'a Trace, lines: &'a PerProgram<Lines>) -> Self {
-        Self { trace, lines, by_site: FxHashMap::default(), racing: FxHashSet::default() }
+    pub fn new(timeline: &'a Timeline, lines: &'a PerProgram<Lines>) -> Self {
+        let (trace, outside) = (timeline.trace(), OutsideWrites::new(timeline));
+        Self { trace, lines, outside, by_site: FxHashMap::default(), racing: FxHashSet::default() }
     }
 
     /// The line of a spot.

@@ -14,6 +14,7 @@ mod executed;
 mod findings;
 mod kernel;
 mod order;
+mod outside;
 mod pointers;
 mod process;
 mod report;
@@ -49,6 +50,7 @@ use super::coverage::Coverage;
 use super::flow::{Flows, PerProgram, active_lanes, is_astray};
 use super::lines::Lines;
 use super::sweep::sweep;
+use crate::timeline::Timeline;
 
 /// How many warp instructions are played between two reports of progress.
 const PROGRESS_STEPS: u64 = 1 << 20;
@@ -265,16 +267,17 @@ fn was_interrupted(trace: &Trace) -> bool {
 }
 
 /// Looks for every kind of bug in a trace.
-pub fn check(trace: &Trace) -> Result<Checked> {
-    check_with_progress(trace, |_| {})
+pub fn check(timeline: &Timeline) -> Result<Checked> {
+    check_with_progress(timeline, |_| {})
 }
 
 /// The same, telling `played` of each further stretch of warp instructions that it has looked at.
-pub fn check_with_progress(trace: &Trace, played: impl Fn(u64)) -> Result<Checked> {
+pub fn check_with_progress(timeline: &Timeline, played: impl Fn(u64)) -> Result<Checked> {
+    let trace = &**timeline.trace();
     let coverage = Coverage::of(trace)?;
     let lines = trace.programs.iter().map(|(id, program)| (Some(*id), Lines::new(program))).collect();
     let (allocations, suspects, code, running, stragglers, touches) = Default::default();
-    let shared = Shared { findings: Findings::new(trace, &lines), allocations, suspects };
+    let shared = Shared { findings: Findings::new(timeline, &lines), allocations, suspects };
     let events = host_events(trace, &coverage);
     let mut checker = Checker {
         trace,

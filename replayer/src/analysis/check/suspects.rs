@@ -27,7 +27,8 @@ enum Cause {
         scalar: Scalar,
         loaded: bool,
     },
-    Unwritten(Space, u64),
+    /// It was loaded from so many bytes at this address, which no recorded instruction has written.
+    Unwritten(Space, u64, u8),
     Unset,
     /// It was read where it must not be, which has been reported.
     Misread,
@@ -101,6 +102,11 @@ fn report(suspect: &Suspect, ran: &Executed, lane: usize, effect: &'static str, 
     if source.reported.replace(true) {
         return;
     }
+    if let Cause::Unwritten(space, address, bytes) = source.cause
+        && findings.outside.have_set(source.spot, space, address..address.saturating_add(bytes.into()))
+    {
+        return;
+    }
     let kind = if suspect.scalar.is_some() { Kind::Nan } else { Kind::Uninitialized };
     findings.note(kind, source.spot, source.moment, || {
         let (what, action) = match source.cause {
@@ -109,7 +115,7 @@ fn report(suspect: &Suspect, ran: &Executed, lane: usize, effect: &'static str, 
                 let fate = if effect == PRINTS { "is printed" } else { "reaches global memory" };
                 (format!("a {}-bit NaN is {how} here, and {fate}", scalar.bits()), action)
             }
-            Cause::Unwritten(space, address) => (
+            Cause::Unwritten(space, address, _) => (
                 format!(
                     "nothing has written {}, and its value is used",
                     memory_at(ran.player.launch().backend, space, address)
@@ -290,7 +296,7 @@ impl InRegisters {
                 let address = touch.address.wrapping_add(offset);
                 if (around.is_unwritten)(touch, address, bytes.into()) {
                     let used = !around.copies_are_harmless && !may_be_padding(ran, touch, offset, around);
-                    let suspect = arise(Cause::Unwritten(touch.space, address), ran, touch.lane);
+                    let suspect = arise(Cause::Unwritten(touch.space, address, bytes), ran, touch.lane);
                     found.push((touch.lane, Suspect { used, ..suspect }));
                     continue;
                 }

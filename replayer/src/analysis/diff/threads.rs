@@ -31,7 +31,12 @@ fn allocations_at(trace: &Trace, launch: LaunchNumber) -> BTreeMap<u64, (u64, us
     let (mut live, mut made) = (BTreeMap::new(), 0..);
     for event in trace.events.iter().take_while(|event| event.launch <= launch) {
         match event.kind {
-            EventKind::Allocate(_) => _ = live.insert(event.address, (event.size, made.next().unwrap_or(0))),
+            EventKind::Allocate(_) => {
+                // An allocation may grow over others.
+                let inside = event.address..event.address.saturating_add(event.size);
+                live.extract_if(inside, |_, _| true).for_each(drop);
+                live.insert(event.address, (event.size, made.next().unwrap_or(0)));
+            }
             EventKind::Free => _ = live.remove(&event.address),
             EventKind::Write | EventKind::Spared | EventKind::Copy(_) => {}
         }

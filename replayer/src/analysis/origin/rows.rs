@@ -99,7 +99,8 @@ impl fmt::Display for End {
             Self::SlicedAway(launch) => write!(out, "sliced away: launch {launch}, or earlier"),
             Self::Matrix => write!(out, "a matrix in memory"),
             Self::Texture => write!(out, "a texture or a surface"),
-            Self::Race => write!(out, "a race, or a store that was not recorded"),
+            Self::Memory(Cause::Outside) => write!(out, "something outside the trace"),
+            Self::Race | Self::Memory(Cause::Race) => write!(out, "a race, or a store that was not recorded"),
             Self::Depth => write!(out, "-depth stops here"),
             Self::Folded => write!(out, "earlier rounds not followed"),
         }

@@ -1,5 +1,6 @@
 //! Commands that move through time, and the report of each stop.
 
+use crate::analysis::origin::End;
 use crate::prompt::arguments::required;
 use crate::prompt::table::{Completion, Group, Repeat::Same, command};
 use crate::prompt::{Console, Error, Ink, Interpreter, Result, render};
@@ -222,11 +223,18 @@ impl Interpreter {
                     let kind = if breakpoint.temporary { "Temporary breakpoint" } else { "Breakpoint" };
                     lead = format!("\n{hit}{kind} {}{}, ", breakpoint.number, simd(*lanes).unwrap_or_default());
                 }
-                Reason::Watchpoint { breakpoint, old, new, .. } => {
+                Reason::Watchpoint { breakpoint, old, new, outside, .. } => {
                     writeln!(out, "\n{hit}{}\n", watch_title(breakpoint))?;
                     match old {
                         Some(old) => writeln!(out, "Old value = {}\nNew value = {}", show(old), show(new))?,
                         None => writeln!(out, "Value = {}", show(new))?,
+                    }
+                    if let Some(cause) = outside {
+                        let writer = End::of_memory(self.session.trace(), *cause);
+                        writeln!(
+                            out,
+                            "No recorded instruction wrote it, and this load is the first to see the write. From: {writer}"
+                        )?;
                     }
                 }
                 Reason::WatchpointOutOfScope(number) => writeln!(

@@ -10,7 +10,8 @@ use crate::prompt::arguments::{self, required};
 use crate::prompt::table::{Completion, Group, command};
 use crate::prompt::{Console, Ink, Interpreter, Result, render};
 use crate::session::{InLane, Last, LineValue, Role, Taken};
-use crate::values::{Expression, Format, Target};
+use crate::timeline::Cause;
+use crate::values::{Expression, Format, Missing, Target, Value};
 
 #[rustfmt::skip]
 pub const GROUP: Group = Group { name: "questions", title: "Across lanes and time", commands: &[
@@ -73,10 +74,16 @@ fn in_lanes(it: &mut Interpreter, text: &str, out: &mut Console) -> Result<()> {
 fn history(it: &mut Interpreter, text: &str, out: &mut Console) -> Result<()> {
     let ((format, expression), selected) = (parse(text)?, it.session.frame()?);
     let (mut rows, mut current, mut future) = (Vec::new(), None, false);
-    let present = expression.evaluate(&selected).ok().filter(|value| value.bytes.iter().all(|byte| byte.is_ok()));
-    it.session.history(&expression, |Taken { value, write, past }| {
+    let is_in_doubt = |value: &Value| value.address().is_some() && value.absence() == Some(Missing::Unavailable);
+    let present = expression.evaluate(&selected).ok();
+    let present = present.filter(|value| value.bytes.iter().all(|byte| byte.is_ok()) || is_in_doubt(value));
+    it.session.history(&expression, |Taken { value, write, outside, past }| {
         (current, future) = (if past { Some((rows.len(), value.clone())) } else { current.take() }, !past);
         let mut row = match write {
+            Some((_, position)) if let Some(cause) = outside => {
+                let writer = End::of_memory(it.session.trace(), cause);
+                vec![String::new(), position.to_string(), String::new(), writer.to_string()]
+            }
             Some((frame, position)) => {
                 let thread = render::thread(frame.lane(), frame.launch());
                 vec![String::new(), position.to_string(), thread, render::place(&frame.own(), out)]
@@ -111,6 +118,13 @@ fn last(it: &mut Interpreter, text: &str, out: &mut Console) -> Result<()> {
             writeln!(out, "Just before the write to {expression}, at position {}:", it.session.position()?)?;
             writeln!(out, "Old value = {old}\nNew value = {new}")?;
             return it.show_arrival(left, out);
+        }
+        Last::Unwritten(Cause::Race) => {
+            let advice = format!("`history {expression}` lists the stores");
+            return Ok(writeln!(
+                out,
+                "This thread's load of {expression} raced with a store of another thread. {advice}."
+            )?);
         }
         Last::Unwritten(cause) => End::of_memory(it.session.trace(), cause),
         Last::Argument => End::Argument,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use gtrace_format::Trace;
-use gtrace_format::model::{AllocationKind, Ending, EventKind, LaunchNumber, Space};
+use gtrace_format::model::{AllocationKind, Ending, EventKind, LaunchNumber, Snapshot, Space};
 
 use super::merged;
 use crate::timeline::{Moment, Recorded, WarpId};
@@ -30,6 +30,10 @@ pub enum Cause {
     UnrecordedLaunch(LaunchNumber),
     /// A part of this launch that the trace does not hold may have written it.
     IncompleteLaunch(LaunchNumber),
+    /// A load or a snapshot shows that something outside the trace wrote it: the host, another process, a device.
+    Outside,
+    /// A load of it raced with a store, so the order of the timeline does not say what the load saw.
+    Race,
 }
 
 impl Cause {
@@ -58,6 +62,18 @@ struct Mark {
     change: Change,
 }
 
+impl Mark {
+    fn snapshot<'t>(&self, trace: &'t Trace) -> Option<(Moment, &'t Snapshot)> {
+        if let Change::Snapshot(index) = self.change { Some((self.moment, &trace.snapshots[index])) } else { None }
+    }
+}
+
+/// The last moment before the start of a launch.
+fn just_before(start: Moment) -> Option<Moment> {
+    let warp = WarpId { launch: start.warp.launch.checked_sub(1)?, index: u64::MAX };
+    Some(Moment { warp, step: u64::MAX, ..start })
+}
+
 /// The time around a moment in which only recorded instructions change some memory.
 pub(super) struct Era<'t> {
     /// The memory: as much of what was asked about as shares this era.
@@ -65,8 +81,8 @@ pub(super) struct Era<'t> {
     pub window: Range<Moment>,
     /// What the memory held at the start, if a snapshot says; else why that is not known.
     pub opening: Result<&'t [u8], Cause>,
-    /// What a snapshot says that it held at the end.
-    pub closing: Option<&'t [u8]>,
+    /// The snapshot of the memory that ends the era, if one does, and its moment.
+    pub closing: Option<(Moment, &'t Snapshot)>,
 }
 
 /// The marks of a trace, in order.
@@ -80,8 +96,37 @@ pub(super) struct Host {
     spared: BTreeMap<(LaunchNumber, u64), Vec<Range<u64>>>,
 }
 
-fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+pub(super) fn overlap<T: Ord>(a: &Range<T>, b: &Range<T>) -> bool {
     a.start < b.end && b.start < a.end
+}
+
+/// The device memory that is allocated, as disjoint ranges: the end of each, by its start.
+#[derive(Default)]
+struct Mapped(BTreeMap<u64, u64>);
+
+impl Mapped {
+    /// Takes a range out, and gives the parts of it that were not in.
+    fn remove(&mut self, range: &Range<u64>) -> Vec<Range<u64>> {
+        let (mut absent, mut end) = (Vec::new(), range.end);
+        while let Some((&from, &to)) =
+            self.0.range(..end).next_back().filter(|(_, to)| **to > range.start && end > range.start)
+        {
+            self.0.remove(&from);
+            self.0.extend([(from, range.start), (range.end, to)].into_iter().filter(|(from, to)| from < to));
+            absent.push(to..end);
+            end = from;
+        }
+        absent.push(range.start..end);
+        absent.retain(|part| !part.is_empty());
+        absent
+    }
+
+    /// Puts a range in, and gives the parts of it that are new.
+    fn add(&mut self, range: Range<u64>) -> Vec<Range<u64>> {
+        let fresh = self.remove(&range);
+        self.0.extend((!range.is_empty()).then_some((range.start, range.end)));
+        fresh
+    }
 }
 
 /// Whether the trace has every store of a launch up to the point at which its recording ended.
@@ -114,12 +159,18 @@ impl Host {
         // Marks at one moment are in the order of the launches that they precede, and then of these ranks.
         let mut marks: Vec<((LaunchNumber, u8), Mark)> = Vec::new();
         let (mut visible, mut live) = (Vec::<(Range<u64>, Range<Moment>)>::new(), BTreeMap::new());
-        let mut spared = BTreeMap::<_, Vec<_>>::new();
+        let (mut spared, mut mapped) = (BTreeMap::<_, Vec<_>>::new(), Mapped::default());
         for event in &trace.events {
             let Some(moment) = moment(event.launch, event.stamp) else { continue };
             let range = event.address..event.address.saturating_add(event.size);
             let cause = match event.kind {
-                EventKind::Allocate(AllocationKind::Device) => Cause::NeverWritten,
+                EventKind::Allocate(AllocationKind::Device) => {
+                    // An allocation that grows keeps what it holds.
+                    let change = Change::Stale(Cause::NeverWritten);
+                    let fresh = mapped.add(range).into_iter();
+                    marks.extend(fresh.map(|range| ((event.launch, 1), Mark { moment, range, change })));
+                    continue;
+                }
                 EventKind::Allocate(AllocationKind::Initialized) => Cause::BeforeRecording,
                 EventKind::Allocate(AllocationKind::HostVisible) => {
                     live.insert(event.address, visible.len());
@@ -128,6 +179,7 @@ impl Host {
                 }
                 EventKind::Free => {
                     live.remove(&event.address).into_iter().for_each(|index| visible[index].1.end = moment);
+                    mapped.remove(&range);
                     Cause::Freed
                 }
                 EventKind::Write => Cause::HostWrite,
@@ -193,14 +245,28 @@ impl Host {
             }
         }
         let made = made.filter(|_| !range.is_empty())?;
-        Some((
-            range,
-            Moment {
-                warp: WarpId { launch: made.warp.launch.checked_sub(1)?, index: u64::MAX },
-                step: u64::MAX,
-                ..made
-            },
-        ))
+        Some((range, just_before(made)?))
+    }
+
+    /// From the latest start of a launch at or before a moment, to the last moment before the next start.
+    pub fn between_starts(&self, now: Moment) -> Range<Moment> {
+        let (begun, to_come) = self.starts.split_at(self.starts.partition_point(|start| *start <= now));
+        let end = to_come.first().map_or(Moment::MAX, |start| just_before(*start).unwrap_or(now));
+        begun.last().copied().unwrap_or(Moment::MIN)..end
+    }
+
+    /// The snapshots of some memory in a window that no listed writer follows there, earliest first, with their moments.
+    pub fn snapshots<'t>(
+        &self,
+        trace: &'t Trace,
+        range: &Range<u64>,
+        window: Range<Moment>,
+    ) -> Vec<(Moment, &'t Snapshot)> {
+        let past = self.marks[..self.marks.partition_point(|mark| mark.moment <= window.end)].iter().rev();
+        let marks = past.take_while(|mark| mark.moment >= window.start).filter(|mark| overlap(&mark.range, range));
+        let mut snapshots: Vec<_> = marks.map_while(|mark| mark.snapshot(trace)).collect();
+        snapshots.reverse();
+        snapshots
     }
 
     /// Makes all memory stale at a moment.
@@ -246,7 +312,7 @@ impl Host {
         let mut era = Era {
             window: last.map_or(Moment::MIN, |mark| mark.moment)..next.map_or(Moment::MAX, |mark| mark.moment),
             opening: last.map_or(Err(Cause::BeforeRecording), bytes),
-            closing: next.and_then(|mark| bytes(mark).ok()),
+            closing: next.and_then(|mark| mark.snapshot(trace)),
             range: range.clone(),
         };
         if visible {

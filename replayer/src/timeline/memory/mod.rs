@@ -1,12 +1,15 @@
 //! Memory, asked for by address: what stores, loads and snapshots have shown of it at a moment.
 //!
-//! The latest store wins. Where the trace lacks some writers, or the order of accesses is exact, the latest load counts
-//! too. With neither, a snapshot gives the bytes, or else the first load that no store precedes, even a later one.
+//! `evidence` has the rules. This file finds the accesses that they weigh.
 
+mod evidence;
 mod footprint;
 mod host;
+mod outside;
 mod page;
+mod races;
 mod recall;
+mod steady;
 mod writers;
 
 use std::collections::BTreeMap;
@@ -23,6 +26,7 @@ pub(crate) use footprint::merged;
 use footprint::{Gatherer, may_touch};
 pub use host::Cause;
 use host::{Era, Host};
+pub use outside::{OutsideWrite, Surprise};
 use page::{Logged, Lookup, Page, PageLog};
 pub use recall::Recall;
 pub use writers::Writer;
@@ -107,12 +111,19 @@ pub struct Access {
     pub address: u64,
     /// The length.
     pub size: u64,
+    /// Whether it is atomic or volatile.
+    pub atomic: bool,
 }
 
 impl Access {
     /// Who makes it.
     pub fn by(&self) -> LaneId {
         self.moment.warp.lane(self.lane)
+    }
+
+    /// The bytes that it touches.
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
     }
 
     fn order(&self) -> (Moment, usize, usize) {
@@ -129,6 +140,8 @@ pub(super) struct Memory {
     addresses: BTreeMap<ProgramId, [OnceLock<Arc<Selection>>; 2]>,
     /// The last part of the key says whether the log has loads.
     logs: Cache<(ChunkId, Page, bool), PageLog>,
+    /// By page, and the start of a launch.
+    steady: Cache<(Page, Moment), steady::Steady>,
 }
 
 impl Memory {
@@ -138,15 +151,23 @@ impl Memory {
             learnt: vec![Default::default(); trace.frames.len()],
             addresses: trace.programs.keys().map(|program| (*program, Default::default())).collect(),
             logs: Cache::new(192),
+            steady: Cache::new(32),
         }
     }
+}
+
+/// An access, and what it shows of one byte. Only a store may show nothing.
+#[derive(Clone, Copy)]
+struct Shown {
+    access: Access,
+    value: Option<u8>,
 }
 
 /// For each byte of a range, the nearest access found so far and what it shows.
 struct Nearest {
     start: u64,
     direction: Direction,
-    bytes: Vec<Option<(Access, Option<u8>)>>,
+    bytes: Vec<Option<Shown>>,
 }
 
 impl Nearest {
@@ -154,15 +175,25 @@ impl Nearest {
         Self { start: range.start, direction, bytes: vec![None; (range.end - range.start) as usize] }
     }
 
-    fn offer(&mut self, Logged { access, bytes }: Logged) {
-        if access.kind == AccessKind::Load && bytes.is_none() {
-            return;
-        }
-        let end = (access.address + access.size).min(self.start + self.bytes.len() as u64);
+    /// Starts again with another range.
+    fn reset(&mut self, range: &Range<u64>) {
+        self.start = range.start;
+        self.bytes.clear();
+        self.bytes.resize((range.end - range.start) as usize, None);
+    }
+
+    /// Takes the accesses of a log that are nearer than those found so far.
+    fn search(&mut self, log: &PageLog, lookup: &Lookup) {
+        log.find(lookup, |logged| logged.tells(), |logged| self.offer(logged));
+    }
+
+    fn offer(&mut self, logged: Logged) {
+        let access = logged.access;
+        let end = access.range().end.min(self.start + self.bytes.len() as u64);
         for address in access.address.max(self.start)..end {
             let held = &mut self.bytes[(address - self.start) as usize];
-            if held.is_none_or(|(held, _)| self.direction.order(&access.order(), &held.order()).is_lt()) {
-                *held = Some((access, bytes.map(|bytes| bytes[(address - access.address) as usize])));
+            if held.is_none_or(|held| self.direction.order(&access.order(), &held.access.order()).is_lt()) {
+                *held = Some(Shown { access, value: logged.byte(address) });
             }
         }
     }
@@ -170,8 +201,8 @@ impl Nearest {
     /// The moment of the furthest of them, once every byte has one.
     fn reach(&self) -> Option<Moment> {
         let furthest = |a: Moment, b: Moment| if self.direction == Direction::Forward { a.max(b) } else { a.min(b) };
-        let first = self.bytes.first()?.as_ref()?.0.moment;
-        self.bytes.iter().try_fold(first, |reach, byte| Some(furthest(reach, byte.as_ref()?.0.moment)))
+        let first = self.bytes.first()?.as_ref()?.access.moment;
+        self.bytes.iter().try_fold(first, |reach, byte| Some(furthest(reach, byte.as_ref()?.access.moment)))
     }
 }
 
@@ -212,9 +243,8 @@ impl Timeline {
         self.trace.launch_ends.get(&launch).is_some_and(|end| end.complete)
     }
 
-    /// The accesses of a launch that say what memory holds after them.
-    fn telling(&self, launch: LaunchNumber) -> Kinds {
-        if self.is_complete(launch) && !self.recorded[&launch].launch.native { Kinds::Stores } else { Kinds::Any }
+    fn is_native(&self, launch: LaunchNumber) -> bool {
+        self.recorded.get(&launch).is_some_and(|recorded| recorded.launch.native)
     }
 
     /// A chunk's accesses to a page, unless it is known to make none of these kinds to `range`.
@@ -290,38 +320,76 @@ impl Timeline {
             || self.trace.frames[frame].touched.iter().chain(learnt).all(|touched| may_touch(touched, kinds, range))
     }
 
-    /// The nearest access in a window to each byte of a range within one page. `kinds` says which count in a launch.
+    /// The nearest access in a window to each byte of a range within one page.
     fn nearest_accesses(
         &self,
         owner: Owner,
         range: &Range<u64>,
         window: Range<Moment>,
         direction: Direction,
-        kinds: impl Fn(LaunchNumber) -> Kinds + Sync,
+        kinds: Kinds,
     ) -> Result<Nearest> {
         let (mut nearest, page) = (Nearest::new(range, direction), Page::of(owner.space(), range.start));
-        let wants = |frame: FrameId| self.frame_may_touch(frame, owner, range, kinds(self.trace.frames[frame].launch));
+        let wants = |frame: FrameId| self.frame_may_touch(frame, owner, range, kinds);
+        let lookup =
+            Lookup { lane: owner.lane(), range: range.clone(), kinds, window: window.clone(), direction, limit: 1 };
         self.sweep(
-            &Sweep { window: window.clone(), direction, warps: self.warps_with(owner), wants: &wants },
-            |visit| {
-                let kinds = kinds(visit.launch().number);
-                Ok(self.page_log(visit, (owner, page), range, kinds)?.map(|log| (log, kinds)))
-            },
-            |found| {
-                let (log, kinds) = found?;
-                let lookup = Lookup {
-                    lane: owner.lane(),
-                    range: range.clone(),
-                    kinds,
-                    window: window.clone(),
-                    direction,
-                    limit: 1,
-                };
-                log.find(&lookup, |logged| nearest.offer(logged));
+            &Sweep { window, direction, warps: self.warps_with(owner), wants: &wants },
+            |visit| self.page_log(visit, (owner, page), range, kinds),
+            |log| {
+                nearest.search(&*log?, &lookup);
                 nearest.reach()
             },
         )?;
         Ok(nearest)
+    }
+
+    /// The nearest access in a window to one byte that `accepts` takes, and its bytes if the trace has them.
+    fn first_logged(
+        &self,
+        (owner, address): (Owner, u64),
+        kinds: Kinds,
+        (window, direction): (Range<Moment>, Direction),
+        accepts: impl Fn(&Logged) -> bool + Sync,
+    ) -> Result<Option<(Access, Option<Vec<u8>>)>> {
+        let (range, page) = (address..address.saturating_add(1), Page::of(owner.space(), address));
+        let wants = |frame: FrameId| self.frame_may_touch(frame, owner, &range, kinds);
+        let lookup =
+            Lookup { lane: owner.lane(), range: range.clone(), kinds, window: window.clone(), direction, limit: 1 };
+        let mut nearest = None::<(Access, Option<Vec<u8>>)>;
+        self.sweep(
+            &Sweep { window, direction, warps: self.warps_with(owner), wants: &wants },
+            |visit| self.page_log(visit, (owner, page), &range, kinds),
+            |log| {
+                log?.find(&lookup, &accepts, |Logged { access, bytes }| {
+                    if nearest.as_ref().is_none_or(|(held, _)| direction.order(&access.order(), &held.order()).is_lt())
+                    {
+                        nearest = Some((access, bytes.map(<[u8]>::to_vec)));
+                    }
+                });
+                nearest.as_ref().map(|(access, _)| access.moment)
+            },
+        )?;
+        Ok(nearest)
+    }
+
+    /// The nearest store in a window to one byte that `accepts` takes.
+    fn first_store(
+        &self,
+        byte: (Owner, u64),
+        window: Range<Moment>,
+        direction: Direction,
+        accepts: impl Fn(&Logged) -> bool + Sync,
+    ) -> Result<Option<Access>> {
+        Ok(self.first_logged(byte, Kinds::Stores, (window, direction), accepts)?.map(|(access, _)| access))
+    }
+
+    /// What an access loaded or stored, if the trace knows.
+    fn bytes_of(&self, owner: Owner, access: &Access) -> Result<Option<Vec<u8>>> {
+        let kinds = if access.kind == AccessKind::Load { Kinds::Loads } else { Kinds::Stores };
+        let when = (access.moment..access.moment.after(), Direction::Forward);
+        let found = self.first_logged((owner, access.address), kinds, when, |logged| logged.access == *access)?;
+        Ok(found.and_then(|(_, bytes)| bytes))
     }
 
     /// The era of the first bytes of a range.
@@ -365,52 +433,6 @@ impl Timeline {
         Ok(Era { range, window, opening, closing: None })
     }
 
-    /// Fills `out` with what memory holds from `address` on, just before the instruction at `now`.
-    pub fn read(&self, owner: Owner, mut address: u64, now: Moment, mut out: &mut [Byte]) -> Result<()> {
-        out.fill(Byte::Unavailable);
-        while !out.is_empty() && address < u64::MAX {
-            let end = address.saturating_add(out.len() as u64).min(Page::of(owner.space(), address).range().end);
-            let era = self.era(owner, address..end, now, true)?;
-            let (part, rest) = out.split_at_mut((era.range.end - address) as usize);
-            self.read_in(owner, &era, now, part)?;
-            (address, out) = (era.range.end, rest);
-        }
-        Ok(())
-    }
-
-    fn read_in(&self, owner: Owner, era: &Era, now: Moment, out: &mut [Byte]) -> Result<()> {
-        let past = era.window.start..now;
-        let latest =
-            self.nearest_accesses(owner, &era.range, past, Direction::Backward, |launch| self.telling(launch))?;
-        let mut unseen = Vec::new();
-        for (index, (byte, latest)) in out.iter_mut().zip(&latest.bytes).enumerate() {
-            match (latest, era.opening) {
-                (Some((_, shown)), _) => *byte = shown.map_or(Byte::Unavailable, Byte::Known),
-                (None, Ok(opening)) => *byte = Byte::Known(opening[index]),
-                (None, Err(Cause::NeverWritten)) if owner != Owner::Global => *byte = Byte::Unassigned,
-                (None, Err(_)) => {}
-            }
-            if *byte == Byte::Unavailable {
-                // After a store of unknown bytes, only what follows that store can show them.
-                unseen.push((index, latest.map_or(era.window.start, |(store, _)| store.moment.after())));
-            }
-        }
-        for alike in unseen.chunk_by(|a, b| a.1 == b.1) {
-            let ((first, since), (last, _)) = (alike[0], alike[alike.len() - 1]);
-            let range = era.range.start + first as u64..era.range.start + last as u64 + 1;
-            let next =
-                self.nearest_accesses(owner, &range, since..era.window.end, Direction::Forward, |_| Kinds::Any)?;
-            for &(index, _) in alike {
-                let shown = match next.bytes[index - first] {
-                    Some((access, shown)) => shown.filter(|_| access.kind == AccessKind::Load),
-                    None => era.closing.map(|closing| closing[index]),
-                };
-                out[index] = shown.map_or(Byte::Unavailable, Byte::Known);
-            }
-        }
-        Ok(())
-    }
-
     /// The `limit` nearest accesses to a range in a window, nearest first, with any that share the last one's moment.
     pub fn accesses(
         &self,
@@ -436,7 +458,7 @@ impl Timeline {
                         // All the lanes of the last instruction must be there.
                         let (window, limit) = (visit.window.clone(), limit + usize::from(visit.launch().width) - 1);
                         let lookup = Lookup { lane: owner.lane(), range, kinds, window, direction, limit };
-                        log.find(&lookup, |logged| found.push(logged.access));
+                        log.find(&lookup, |_| true, |logged| found.push(logged.access));
                     }
                 }
                 found.sort_by(|a, b| direction.order(&a.order(), &b.order()));

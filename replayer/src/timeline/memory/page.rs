@@ -69,6 +69,7 @@ struct Entry {
     bytes: u32,
     op: u16,
     lane: u8,
+    atomic: bool,
 }
 
 /// One chunk's accesses to one page, cut to the page.
@@ -126,6 +127,7 @@ impl Observer for Listener<'_> {
             bytes: known.map_or(UNKNOWN, |_| log.bytes.len() as u32),
             op: event.op as u16,
             lane: event.lane as u8,
+            atomic: event.atomic.is_some(),
         });
         log.bytes.extend_from_slice(known.unwrap_or_default());
     }
@@ -137,6 +139,18 @@ pub(super) struct Logged<'a> {
     pub access: Access,
     /// What it loaded or stored, if the trace knows.
     pub bytes: Option<&'a [u8]>,
+}
+
+impl Logged<'_> {
+    /// Whether it bears on what memory holds. A load of bytes that the trace lacks does not.
+    pub fn tells(&self) -> bool {
+        self.access.kind == AccessKind::Store || self.bytes.is_some()
+    }
+
+    /// What it shows of the byte at one of its addresses.
+    pub fn byte(&self, address: u64) -> Option<u8> {
+        self.bytes.map(|bytes| bytes[(address - self.access.address) as usize])
+    }
 }
 
 impl PageLog {
@@ -177,8 +191,8 @@ impl PageLog {
         Moment { stamp: entry.stamp, step: self.start.step + u64::from(entry.step), ..self.start }
     }
 
-    /// Gives `found` the accesses that a lookup asks for: at least its `limit` nearest to each byte.
-    pub fn find<'a>(&'a self, lookup: &Lookup, mut found: impl FnMut(Logged<'a>)) {
+    /// Gives `found` the accesses that a lookup asks for and `accepts` takes: at least its `limit` nearest to each byte.
+    pub fn find<'a>(&'a self, lookup: &Lookup, accepts: impl Fn(&Logged) -> bool, mut found: impl FnMut(Logged<'a>)) {
         let page = self.page.range();
         let offset = |address: u64| (address.clamp(page.start, page.end) - page.start) as u32;
         let wanted = offset(lookup.range.start)..offset(lookup.range.end);
@@ -194,9 +208,7 @@ impl PageLog {
                 let entries = &self.entries[entries.start as usize..entries.end as usize];
                 let entries = &entries[..entries.partition_point(|entry| self.moment(entry) < lookup.window.end)];
                 let entries = &entries[entries.partition_point(|entry| self.moment(entry) < lookup.window.start)..];
-                let count = entries.len().min(lookup.limit);
-                let nearest = if lookup.direction == Direction::Forward { 0 } else { entries.len() - count };
-                for entry in &entries[nearest..][..count] {
+                let logged = |entry: &Entry| {
                     let access = Access {
                         moment: self.moment(entry),
                         op: entry.op.into(),
@@ -204,9 +216,15 @@ impl PageLog {
                         kind: shape.kind(),
                         address: page.start + u64::from(offsets.start),
                         size: offsets.len() as u64,
+                        atomic: entry.atomic,
                     };
                     let bytes = (entry.bytes != UNKNOWN).then(|| &self.bytes[entry.bytes as usize..][..offsets.len()]);
-                    found(Logged { access, bytes });
+                    Logged { access, bytes }
+                };
+                let accepted = entries.iter().map(logged).filter(&accepts);
+                match lookup.direction {
+                    Direction::Forward => accepted.take(lookup.limit).for_each(&mut found),
+                    Direction::Backward => accepted.rev().take(lookup.limit).for_each(&mut found),
                 }
             }
         }

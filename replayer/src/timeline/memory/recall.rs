@@ -1,81 +1,106 @@
 //! Reads memory at many moments of a short stretch of time, as conditions and watchpoints do, without a search for each.
 
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
 use gtrace_format::container::FrameId;
+use gtrace_format::model::AccessKind;
 use rustc_hash::FxHashMap;
 
+use super::evidence::{Evidence, Judge, Need};
+use super::host::Era;
 use super::page::{Lookup, Page, PageLog};
-use super::{Byte, Kinds, Nearest, Owner};
+use super::steady::Steady;
+use super::{Byte, Kinds, Nearest, Owner, Shown};
 use crate::timeline::{Direction, LaneId, Moment, Result, Sweep, Timeline};
 
 /// The most pages, and the most values, that are kept before all are dropped.
 const MAX_PAGES: usize = 64;
-const MAX_VALUES: usize = 1 << 14;
+const MAX_VALUES: usize = 1 << 12;
 
-/// The logs of all the chunks that touch a page during the window, with the accesses that count in each.
-type Logs = Vec<(Arc<PageLog>, Kinds)>;
+/// A page that only recorded instructions change during the window.
+struct Quiet {
+    /// For global memory, its bytes that never change.
+    steady: Option<Arc<Steady>>,
+    /// The logs of all the chunks that touch it during the window, once a read has needed them.
+    logs: Option<Vec<Arc<PageLog>>>,
+}
+
+/// The evidence on some bytes that lies outside the window. Each side is looked for when a read needs it.
+struct Beyond<'t> {
+    era: Era<'t>,
+    past: Option<Vec<[Option<Shown>; 2]>>,
+    future: Option<Vec<Option<Shown>>>,
+}
 
 /// Answers as [`Timeline::read`] does, and quickly for moments in its window.
 pub struct Recall<'t> {
     timeline: &'t Timeline,
     window: Range<Moment>,
     /// `None` for a page that the host has a hand in, or that goes stale in the window.
-    pages: FxHashMap<(Owner, Page), Option<Logs>>,
-    /// What memory held when the window opened, by owner, address and length.
-    opening: FxHashMap<(Owner, u64, usize), Box<[Byte]>>,
-    nearest: Nearest,
+    pages: FxHashMap<(Owner, Page), Option<Quiet>>,
+    /// By owner, address and length.
+    beyond: FxHashMap<(Owner, u64, usize), Beyond<'t>>,
+    /// Room for the last store, the last access and the next access within the window.
+    nearest: [Nearest; 3],
     /// The last read, which the next lane often repeats, and its bytes.
     last: (Option<(Owner, u64, Moment)>, Vec<Byte>),
+}
+
+impl Timeline {
+    fn quiet(&self, owner: Owner, page: Page, window: &Range<Moment>) -> Result<Option<Quiet>> {
+        Ok(match owner {
+            Owner::Global if !self.memory.host.is_quiet(&page.range(), window) => None,
+            Owner::Global => Some(Quiet { steady: Some(self.steady(page, window)?), logs: None }),
+            _ if self.era(owner, page.range(), window.start, false)?.window.end <= window.end => None,
+            _ => Some(Quiet { steady: None, logs: None }),
+        })
+    }
+
+    fn logs(&self, owner: Owner, page: Page, window: &Range<Moment>) -> Result<Vec<Arc<PageLog>>> {
+        let (range, mut logs) = (page.range(), Vec::new());
+        let wants = |frame: FrameId| self.frame_may_touch(frame, owner, &range, Kinds::Any);
+        let warps = self.warps_with(owner);
+        self.sweep(
+            &Sweep { window: window.clone(), direction: Direction::Forward, warps, wants: &wants },
+            |visit| self.page_log(visit, (owner, page), &range, Kinds::Any),
+            |log| {
+                logs.extend(log.filter(|log| !log.is_empty()));
+                None
+            },
+        )?;
+        Ok(logs)
+    }
+}
+
+/// The value of a byte, if a store in the window left it and the accesses on both sides of the moment bear that out.
+fn undisputed(Evidence { stored, last, next }: Evidence) -> Option<u8> {
+    let (value, next) = (stored?.value?, next?);
+    (last?.value == Some(value) && (next.access.kind == AccessKind::Store || next.value == Some(value)))
+        .then_some(value)
 }
 
 impl<'t> Recall<'t> {
     /// Reads nothing yet.
     pub fn new(timeline: &'t Timeline, window: Range<Moment>) -> Self {
-        let nearest = Nearest::new(&(0..0), Direction::Backward);
+        let directions = [Direction::Backward, Direction::Backward, Direction::Forward];
         Self {
             timeline,
             window,
             pages: FxHashMap::default(),
-            opening: FxHashMap::default(),
-            nearest,
+            beyond: FxHashMap::default(),
+            nearest: directions.map(|direction| Nearest::new(&(0..0), direction)),
             last: (None, Vec::new()),
         }
-    }
-
-    fn logs(&self, owner: Owner, page: Page) -> Result<Option<Logs>> {
-        let (timeline, range, mut logs) = (self.timeline, page.range(), Vec::new());
-        if owner == Owner::Global && !timeline.memory.host.is_quiet(&range, &self.window) {
-            return Ok(None);
-        }
-        if owner != Owner::Global
-            && timeline.era(owner, range.clone(), self.window.start, false)?.window.end < self.window.end
-        {
-            return Ok(None);
-        }
-        let wants = |frame: FrameId| {
-            timeline.frame_may_touch(frame, owner, &range, timeline.telling(timeline.trace.frames[frame].launch))
-        };
-        let warps = timeline.warps_with(owner);
-        timeline.sweep(
-            &Sweep { window: self.window.clone(), direction: Direction::Forward, warps, wants: &wants },
-            |visit| {
-                let kinds = timeline.telling(visit.launch().number);
-                Ok(timeline.page_log(visit, (owner, page), &range, kinds)?.map(|log| (log, kinds)))
-            },
-            |found| {
-                logs.extend(found.filter(|(log, _)| !log.is_empty()));
-                None
-            },
-        )?;
-        Ok(Some(logs))
     }
 
     /// Fills `out` with what memory holds from `address` on, just before the instruction at `now`.
     pub fn read(&mut self, owner: Owner, address: u64, now: Moment, out: &mut [Byte]) -> Result<()> {
         if self.last.0 != Some((owner, address, now)) || self.last.1.len() != out.len() {
-            self.look_up(owner, address, now, out)?;
+            if !self.look_up(owner, address, now, out)? {
+                self.timeline.read(owner, address, now, out)?;
+            }
             self.last.0 = Some((owner, address, now));
             (*out).clone_into(&mut self.last.1);
         }
@@ -83,49 +108,75 @@ impl<'t> Recall<'t> {
         Ok(())
     }
 
-    fn look_up(&mut self, owner: Owner, address: u64, now: Moment, out: &mut [Byte]) -> Result<()> {
+    /// Fills `out`, unless the read takes a search of the timeline. It says whether it did.
+    fn look_up(&mut self, owner: Owner, address: u64, now: Moment, out: &mut [Byte]) -> Result<bool> {
+        let (timeline, window) = (self.timeline, &self.window);
         let (page, range) = (Page::of(owner.space(), address), address..address.saturating_add(out.len() as u64));
-        if range.end >= page.range().end.saturating_add(1) || now < self.window.start || now > self.window.end {
-            return self.timeline.read(owner, address, now, out);
+        if range.end > page.range().end || range.clone().count() != out.len() || now < window.start || now > window.end
+        {
+            return Ok(false);
         }
         // The lanes of a warp share the logs of their local memory.
         let key = (if let Owner::Local(lane) = owner { Owner::Local(LaneId { lane: 0, ..lane }) } else { owner }, page);
-        if !self.pages.contains_key(&key) {
-            if self.pages.len() >= MAX_PAGES {
-                self.pages.clear();
+        if self.pages.len() >= MAX_PAGES && !self.pages.contains_key(&key) {
+            self.pages.clear();
+        }
+        let quiet = match self.pages.entry(key) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(room) => room.insert(timeline.quiet(owner, page, window)?),
+        };
+        let Some(Quiet { steady, logs }) = quiet else { return Ok(false) };
+        if steady.as_ref().is_some_and(|steady| steady.read((address - page.start) as usize, out)) {
+            return Ok(true);
+        }
+        let logs = match logs {
+            Some(logs) => logs,
+            None => logs.insert(timeline.logs(owner, page, window)?),
+        };
+        let sides =
+            [(Kinds::Stores, window.start..now), (Kinds::Any, window.start..now), (Kinds::Any, now..window.end)];
+        for (nearest, (kinds, window)) in self.nearest.iter_mut().zip(sides) {
+            nearest.reset(&range);
+            let (lane, range, direction) = (owner.lane(), range.clone(), nearest.direction);
+            let lookup = Lookup { lane, range, kinds, window, direction, limit: 1 };
+            logs.iter().for_each(|log| nearest.search(log, &lookup));
+        }
+        let [stored, last, next] = self.nearest.each_ref().map(|nearest| &nearest.bytes);
+        let within = |index: usize| Evidence { stored: stored[index], last: last[index], next: next[index] };
+        let mut bytes = out.iter_mut().enumerate();
+        if bytes.all(|(index, byte)| undisputed(within(index)).map(|value| *byte = Byte::Known(value)).is_some()) {
+            return Ok(true);
+        }
+
+        if self.beyond.len() >= MAX_VALUES {
+            self.beyond.clear();
+        }
+        let Beyond { era, past, future } = match self.beyond.entry((owner, address, out.len())) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(room) => {
+                steady.iter().try_for_each(|steady| timeline.note_slow_read(steady, page, now))?;
+                room.insert(Beyond { era: timeline.era(owner, range.clone(), now, true)?, past: None, future: None })
             }
-            self.pages.insert(key, self.logs(owner, page)?);
+        };
+        if era.range != range {
+            return Ok(false);
         }
-        let Some(logs) = &self.pages[&key] else { return self.timeline.read(owner, address, now, out) };
-        let nearest = &mut self.nearest;
-        nearest.start = address;
-        nearest.bytes.clear();
-        nearest.bytes.resize(out.len(), None);
-        for (log, kinds) in logs {
-            let (range, window) = (range.clone(), self.window.start..now);
-            let lookup =
-                Lookup { lane: owner.lane(), range, kinds: *kinds, window, direction: Direction::Backward, limit: 1 };
-            log.find(&lookup, |logged| nearest.offer(logged));
+        let lacks_past =
+            |index: usize| stored[index].is_none() && last[index].is_none_or(|last| timeline.needs_store(&last));
+        if past.is_none() && (0..out.len()).any(lacks_past) {
+            *past = Some(timeline.past(owner, era, window.start)?);
         }
-        if nearest.bytes.iter().any(Option::is_none) {
-            let key = (owner, address, out.len());
-            if let Some(opening) = self.opening.get(&key) {
-                out.copy_from_slice(opening);
-            } else {
-                if self.opening.len() >= MAX_VALUES {
-                    self.opening.clear();
-                }
-                self.timeline.read(owner, address, self.window.start, out)?;
-                self.opening.insert(key, (&*out).into());
-            }
+        if future.is_none() && next.iter().any(Option::is_none) {
+            *future = Some(timeline.future(owner, era, window.end)?);
         }
-        for (index, latest) in nearest.bytes.iter().enumerate() {
-            match latest {
-                Some((_, Some(shown))) => out[index] = Byte::Known(*shown),
-                Some((_, None)) => return self.timeline.read(owner, address, now, out),
-                None => {}
-            }
+        let mut judge = Judge::new(timeline, owner, era, now, Need::Value);
+        for (index, byte) in out.iter_mut().enumerate() {
+            let [earlier_store, earlier] = past.as_ref().map_or([None; 2], |past| past[index]);
+            let later = future.as_ref().and_then(|future| future[index]);
+            let Evidence { stored, last, next } = within(index);
+            let evidence = Evidence { stored: stored.or(earlier_store), last: last.or(earlier), next: next.or(later) };
+            *byte = judge.verdict(index, evidence)?.byte;
         }
-        Ok(())
+        Ok(true)
     }
 }

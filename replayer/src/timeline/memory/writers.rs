@@ -2,9 +2,16 @@
 
 use std::ops::Range;
 
-use super::host::Era;
+use super::evidence::Need;
+use super::host::{Era, overlap};
+use super::races::{Explanation, Witness};
 use super::{Access, Byte, Cause, Kinds, Owner};
 use crate::timeline::{Direction, Moment, Result, Timeline};
+
+/// The most bytes of one range whose writer is held against the evidence.
+const MAX_WEIGHED_BYTES: u64 = 1 << 16;
+/// How many warp instructions that may load some global memory are searched for a value that came and went.
+const MAX_SEARCHED_INSTRUCTIONS: u64 = 8_000_000;
 
 /// What last wrote some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +20,8 @@ pub enum Writer {
     Store(Access),
     /// None that the trace holds.
     Unknown(Cause),
+    /// The running warp's load raced, and did not find what the last store, if there is one, left.
+    Raced(Option<Access>),
 }
 
 impl Timeline {
@@ -72,6 +81,100 @@ impl Timeline {
             latest = if found.0 >= latest.0 { found } else { latest };
             address = era.range.end;
         }
-        Ok(latest.1)
+        let weighed = range.start..range.end.min(range.start.saturating_add(MAX_WEIGHED_BYTES));
+        self.weigh_writer(owner, &weighed, latest, now)
+    }
+
+    /// Holds the last listed writer of a range, which was done at `since`, against the loads and snapshots up to `now`.
+    fn weigh_writer(
+        &self,
+        owner: Owner,
+        range: &Range<u64>,
+        (since, listed): (Moment, Writer),
+        now: Moment,
+    ) -> Result<Writer> {
+        let (mut shown, size) = (None, range.end.saturating_sub(range.start));
+        // An outside writer of any byte outweighs a race on another.
+        self.judge((owner, range.start, size), now, Need::Writer, |verdict| {
+            let is_superseded = |writer: &Writer| match (writer, listed) {
+                (Writer::Store(winner), Writer::Store(store)) => !overlap(&winner.range(), &store.range()),
+                _ => false,
+            };
+            if !matches!(shown, Some(Writer::Unknown(_))) {
+                shown = verdict.writer.filter(|writer| !is_superseded(writer)).or(shown);
+            }
+        })?;
+        // A store to one part of the range is still its last write if another part had an outside writer before.
+        if let (Some(Writer::Unknown(_)), Writer::Store(store)) = (shown, listed) {
+            let stored = store.address.max(range.start)..store.range().end.min(range.end);
+            if stored != *range
+                && !stored.is_empty()
+                && self.outside_write_in(owner, range, since..now.after())?.is_none()
+            {
+                return self.weigh_writer(owner, &stored, (since, listed), now);
+            }
+        }
+        if let Some(writer) = shown {
+            return Ok(writer);
+        }
+        let writer = if owner == Owner::Global { self.weigh_snapshots(range, (since, listed), now)? } else { listed };
+        Ok(self.outside_write_in(owner, range, since..now)?.map_or(writer, Writer::Unknown))
+    }
+
+    /// Holds a writer of global memory against the snapshots since, which must agree with it and with each other.
+    fn weigh_snapshots(&self, range: &Range<u64>, (since, listed): (Moment, Writer), now: Moment) -> Result<Writer> {
+        let snapshots = self.memory.host.snapshots(&self.trace, range, since..now);
+        if snapshots.is_empty() {
+            return Ok(listed);
+        }
+        let (mut writer, mut held) = (listed, vec![None; (range.end - range.start) as usize]);
+        let mut stored = if let Writer::Store(store) = listed { Some(store) } else { None };
+        if let Some(store) = stored {
+            let bytes = (store.address..).zip(self.bytes_of(Owner::Global, &store)?.unwrap_or_default());
+            bytes
+                .filter(|(at, _)| range.contains(at))
+                .for_each(|(at, byte)| held[(at - range.start) as usize] = Some(byte));
+        }
+        for (moment, snapshot) in snapshots {
+            let covered = snapshot.address.max(range.start)
+                ..snapshot.address.saturating_add(snapshot.bytes.len() as u64).min(range.end);
+            let shown =
+                covered.map(|at| (at, (at - range.start) as usize, snapshot.bytes[(at - snapshot.address) as usize]));
+            if let Some((address, ..)) =
+                shown.clone().find(|(_, index, byte)| held[*index].is_some_and(|held| held != *byte))
+            {
+                let last = stored.filter(|store| store.range().contains(&address));
+                match self.explain(Owner::Global, address, Witness::Snapshot(moment, snapshot), last)? {
+                    Explanation::Outside(cause) => return Ok(Writer::Unknown(cause)),
+                    Explanation::Overtaken(winner) => (writer, stored) = (Writer::Store(winner), Some(winner)),
+                    Explanation::Raced => continue,
+                }
+            }
+            shown.for_each(|(_, index, byte)| held[index] = Some(byte));
+        }
+        Ok(writer)
+    }
+
+    /// The cause of an outside write that a load in a window reveals. A long window is searched near its end only.
+    fn outside_write_in(&self, owner: Owner, range: &Range<u64>, mut window: Range<Moment>) -> Result<Option<Cause>> {
+        if owner == Owner::Global {
+            let may_load = |frame: &usize| {
+                overlap(&self.spans[*frame], &window) && self.frame_may_touch(*frame, owner, range, Kinds::Loads)
+            };
+            let mut frames: Vec<_> = (0..self.spans.len()).filter(may_load).collect();
+            frames.sort_by_key(|frame| std::cmp::Reverse(self.spans[*frame].start));
+            let mut searched = 0u64;
+            let furthest = frames.into_iter().find(|frame| {
+                searched = searched.saturating_add(self.trace.frames[*frame].warp_instructions);
+                searched > MAX_SEARCHED_INSTRUCTIONS
+            });
+            window.start = furthest.map_or(window.start, |frame| self.spans[frame].start.max(window.start));
+        }
+        for surprise in self.surprises(owner, range, window)? {
+            if let Some(write) = self.outside_write(&surprise)? {
+                return Ok(Some(write.cause));
+            }
+        }
+        Ok(None)
     }
 }

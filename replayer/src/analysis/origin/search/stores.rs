@@ -30,6 +30,12 @@ impl Search<'_> {
         }
         let store = match writer {
             Writer::Store(store) => store,
+            // The store's row then says that the load did not find its value.
+            Writer::Raced(Some(store)) if want.reading.loaded.is_some() => store,
+            Writer::Raced(_) => {
+                self.end(&want.path, End::Race);
+                return Ok(());
+            }
             Writer::Unknown(Cause::Copy(_))
                 if let Some((source, then)) = self.timeline.copied_from(&(start..end), now)? =>
             {
