@@ -9,14 +9,20 @@ use std::thread;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use crate::crashes::{self, Crashes};
 use crate::wire::{Connection, Hello, SOCKET_VARIABLE};
 use crate::{BackendChoice, Error, Exit, Session, cuda, opencl};
 
 /// Serves one agent until its process ends. Closing the connection at once leaves the process unrecorded.
-fn serve(session: &Session, mut connection: Connection, hello: &Hello) {
+fn serve(session: &Session, crashes: &Crashes, mut connection: Connection, hello: &Hello) {
     let served = session.sink(hello.pid).and_then(|sink| match (sink, hello.backend.as_str()) {
         (Some(sink), "cuda") => cuda::serve(session, &sink, &mut connection, hello.pid),
-        (Some(sink), "opencl") => opencl::serve(session, &sink, &mut connection, hello.pid),
+        (Some(sink), "opencl") => {
+            opencl::serve(session, &sink, &mut connection, hello.pid, &*crashes.notes_of(hello.pid)?)
+        }
+        (Some(_), crashes::SERVICE) => {
+            connection.send(&crashes.notes_of(hello.pid)?.path()).map_err(Error::system("answer an agent"))
+        }
         _ => Ok(()),
     });
     let _ = connection.0.shutdown(std::net::Shutdown::Both);
@@ -40,7 +46,9 @@ pub fn record(session: &Session, backend: BackendChoice) -> Result<Exit, Error> 
     }
     let mut child = command.spawn().map_err(|error| session.cannot_run(error))?;
     session.started(child.id());
-    thread::scope(|scope| {
+    let crashes = Crashes::default();
+    let exit = thread::scope(|scope| {
+        let crashes = &crashes;
         let mut served: Vec<(u32, UnixStream, thread::ScopedJoinHandle<()>)> = Vec::new();
         let exit = loop {
             match listener.accept() {
@@ -48,7 +56,11 @@ pub fn record(session: &Session, backend: BackendChoice) -> Result<Exit, Error> 
                     if let Some(mut connection) = Connection::private(stream)
                         && let (Ok(hello), Ok(copy)) = (connection.receive::<Hello>(), connection.0.try_clone())
                     {
-                        served.push((hello.pid, copy, scope.spawn(move || serve(session, connection, &hello))));
+                        served.push((
+                            hello.pid,
+                            copy,
+                            scope.spawn(move || serve(session, crashes, connection, &hello)),
+                        ));
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => thread::sleep(Session::POLL),
@@ -67,5 +79,7 @@ pub fn record(session: &Session, backend: BackendChoice) -> Result<Exit, Error> 
         // A process that outlives the program runs on unrecorded. What it has sent is still read.
         served.iter().for_each(|(_, stream, _)| drop(stream.shutdown(std::net::Shutdown::Read)));
         exit
-    })
+    })?;
+    crashes.report(session, exit);
+    Ok(exit)
 }

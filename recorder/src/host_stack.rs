@@ -1,41 +1,79 @@
-//! Names the frames of the host's stack at a launch.
+//! Names the frames of the host's stack, at a launch or a crash.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use gtrace_format::model::HostFrame;
 use rustc_hash::FxHashMap;
 
-use crate::dwarf::Module;
+use crate::dwarf::{Machine, Module, RIP, RSP};
 
-/// The most frames of machine code that a launch keeps.
+/// The most frames of machine code that a backtrace keeps.
 const MAX_FRAMES: usize = 32;
 
-/// A line of `/proc/PID/maps` that maps a file's code.
+/// A line of `/proc/PID/maps` that maps code.
 struct Mapping {
     addresses: std::ops::Range<u64>,
     offset: u64,
+    inode: u64,
     path: PathBuf,
 }
 
 impl Mapping {
-    fn parse(line: &str) -> Option<Self> {
-        let [addresses, permissions, offset, _, _, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else {
-            return None;
-        };
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |byte| *byte == b' ');
+        let mut text = || std::str::from_utf8(fields.next()?).ok();
+        let [addresses, permissions, offset, _, inode] = [text()?, text()?, text()?, text()?, text()?];
         let (hex, (start, end)) = (|text| u64::from_str_radix(text, 16).ok(), addresses.split_once('-')?);
         permissions.contains('x').then_some(Self {
             addresses: hex(start)?..hex(end)?,
             offset: hex(offset)?,
-            path: path.trim_start().into(),
+            inode: inode.parse().ok()?,
+            path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
         })
+    }
+
+    fn parse_all(maps: &[u8]) -> Vec<Self> {
+        maps.split(|byte| *byte == b'\n').filter_map(Self::parse).collect()
+    }
+
+    fn is_agent(&self) -> bool {
+        self.path.as_os_str().as_bytes().starts_with(b"/memfd:gtrace")
+    }
+
+    /// The mapped file. An agent's lives in memory, and is among the recorder's open files.
+    fn open(&self) -> Option<Module> {
+        let path = if self.is_agent() {
+            let mut own = std::fs::read_dir("/proc/self/fd").ok()?.flatten().map(|entry| entry.path());
+            own.find(|path| {
+                path.read_link().is_ok_and(|name| name == self.path)
+                    && path.metadata().is_ok_and(|file| file.ino() == self.inode)
+            })?
+        } else {
+            self.path.clone()
+        };
+        Module::open_mapped(&path, self.addresses.start, self.offset).ok()
     }
 }
 
-/// The frames of one running process, remembered by their addresses.
+/// The frames of one process, remembered by their addresses.
+#[derive(Default)]
 pub struct HostStacks {
-    pid: u32,
+    /// The process, if it still runs.
+    pid: Option<u32>,
+    mappings: Vec<Mapping>,
     modules: FxHashMap<u64, Option<Module>>,
     frames: FxHashMap<u64, Vec<HostFrame>>,
+}
+
+/// The stack of a stopped thread.
+pub struct Unwound {
+    /// Innermost first. The first is one past the thread's own address, as if it had made a call there.
+    pub return_addresses: Vec<u64>,
+    /// Whether the list ends in code whose caller no file tells how to find.
+    pub is_lost: bool,
 }
 
 /// A line that Python prints for a frame: `File "app.py", line 3 in main`.
@@ -47,20 +85,48 @@ fn python_frame(line: &str) -> Option<HostFrame> {
 
 impl HostStacks {
     pub fn new(pid: u32) -> Self {
-        Self { pid, modules: FxHashMap::default(), frames: FxHashMap::default() }
+        Self { pid: Some(pid), ..Self::default() }
     }
 
-    /// The frames at a return address. The agent's own, in a file that lives in memory, are left out.
+    /// For a process that has ended, and whose `/proc/PID/maps` held this.
+    pub fn with_maps(maps: &[u8]) -> Self {
+        Self { mappings: Mapping::parse_all(maps), ..Self::default() }
+    }
+
+    /// The mapping that holds some code, and its file.
+    fn module_at(&mut self, address: u64) -> Option<(&Mapping, Option<&Module>)> {
+        if let Some(pid) = self.pid {
+            self.mappings = Mapping::parse_all(&std::fs::read(format!("/proc/{pid}/maps")).ok()?);
+        }
+        let mapping = self.mappings.iter().find(|mapping| mapping.addresses.contains(&address))?;
+        Some((mapping, self.modules.entry(mapping.addresses.start).or_insert_with(|| mapping.open()).as_ref()))
+    }
+
+    /// The frames at a return address. The agent's own are left out.
     fn look_up(&mut self, address: u64) -> Option<Vec<HostFrame>> {
-        let maps = std::fs::read(format!("/proc/{}/maps", self.pid)).ok()?;
-        let mapping = crate::paths::text(&maps)
-            .lines()
-            .filter_map(Mapping::parse)
-            .find(|mapping| mapping.addresses.contains(&address))?;
-        let start = mapping.addresses.start;
-        let module =
-            self.modules.entry(start).or_insert_with(|| Module::open_mapped(&mapping.path, start, mapping.offset).ok());
-        Some(module.as_ref()?.frames_at(address - 1))
+        let call = address.checked_sub(1)?;
+        let (_, module) = self.module_at(call).filter(|(mapping, _)| !mapping.is_agent())?;
+        Some(module?.frames_at(call))
+    }
+
+    /// Follows a thread's stack from its registers. `load` gives a word of the stack, or 0.
+    pub fn unwind(&mut self, mut registers: Machine, load: impl Fn(u64) -> u64) -> Unwound {
+        if self.module_at(registers[RIP]).is_some() {
+            registers[RIP] += 1;
+        } else {
+            // The thread has called through a bad pointer, so its return address is the last word that it pushed.
+            (registers[RIP], registers[RSP]) = (load(registers[RSP]), registers[RSP].wrapping_add(8));
+        }
+        let mut return_addresses = Vec::new();
+        while registers[RIP] != 0 && return_addresses.len() < MAX_FRAMES {
+            return_addresses.push(registers[RIP]);
+            let call = registers[RIP] - 1;
+            match self.module_at(call).and_then(|(_, module)| module?.caller(call, &registers, &load)) {
+                Some(caller) => registers = caller,
+                None => return Unwound { return_addresses, is_lost: true },
+            }
+        }
+        Unwound { return_addresses, is_lost: false }
     }
 
     /// Innermost first: the machine's frames as far as the interpreter, if there is one, and then Python's.

@@ -3,6 +3,7 @@
 mod agent;
 mod as_built;
 mod cpu;
+mod crashes;
 mod cuda;
 mod debugger;
 pub mod doctor;

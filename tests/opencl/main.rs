@@ -1,5 +1,6 @@
 //! The opencl backend, on real runtimes: Intel's for CPUs, PoCL, and the one that comes with numba-dpex.
 
+mod crashes;
 mod endings;
 mod filters;
 mod host;
@@ -47,6 +48,11 @@ impl Bench {
             ));
             Self { folder, runtime }
         })
+    }
+
+    /// Compiles another C program of the folder.
+    fn compile(&self, name: &str) {
+        self.folder.ok(&format!("cc -g -w {name}.c -o {name} -lOpenCL"));
     }
 
     fn on_each() -> impl Iterator<Item = Self> {

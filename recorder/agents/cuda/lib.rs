@@ -5,6 +5,8 @@
 #![allow(unsafe_code, reason = "all of it is calls across the C boundary")]
 
 mod compilers;
+#[path = "../crash/mod.rs"]
+mod crash;
 mod driver;
 mod graphs;
 mod hooks;

@@ -50,6 +50,7 @@ extern "C" fn exiting() {
 
 fn connect() -> Option<Mutex<Link>> {
     let connection = Connection::to_recorder("cuda")?;
+    crate::crash::watch();
     // SAFETY: the handler only sets a flag.
     unsafe { pthread_atfork(0, 0, close) };
     let flush = || {
@@ -74,6 +75,7 @@ pub fn tell(notice: &Notice) {
 /// Has the recorder hear of the exit. Called at the first launch, so that it runs before the CUDA runtime's own handler.
 pub fn watch_exit() {
     static WATCHING: Once = Once::new();
+    crate::crash::watch();
     // SAFETY: the agent is never unloaded.
     WATCHING.call_once(|| _ = unsafe { atexit(exiting) });
 }

@@ -22,12 +22,8 @@ pub const STOPPED: u32 = 65;
 /// Non-zero while more tickets may yet be answered.
 pub const DRAINING: u32 = 66;
 
-/// The number of the last unrecorded launch that finished. The agent writes this and the next three.
+/// The number of the last unrecorded launch that finished. The agent writes this.
 pub const FINISHED: u32 = 96;
-/// The last signal that a memory access or an instruction raised.
-pub const SIGNAL: u32 = 97;
-/// Its address, in two words.
-pub const SIGNAL_ADDRESS: u32 = 98;
 
 /// The queue: for each ticket, modulo [`PAGES`], the first word of its page.
 pub const QUEUE: u32 = PAGE;

@@ -5,6 +5,7 @@
 #![allow(unsafe_code, reason = "every function here is called by C or calls it")]
 
 mod api;
+#[path = "../crash/mod.rs"]
 mod crash;
 mod hooks;
 #[path = "../host_stack.rs"]
@@ -62,6 +63,7 @@ pub unsafe extern "C" fn clInitLayer(
     }
     let table = below[..api::ENTRIES].to_vec().leak();
     hooks::install(table);
+    crash::watch();
     // SAFETY: the loader gives a place for each.
     unsafe {
         api::give(own_count, table.len() as u32);

@@ -5,24 +5,31 @@ use gtrace_format::stream::evaluate;
 use nix::sys::signal::Signal;
 use rustc_hash::FxHashMap;
 
-use super::layout;
-use super::log::Log;
 use super::memory::Allocations;
 use super::pack::Stopped;
 use super::programs::Twin;
+use crate::crashes::{CrashNotes, Noted};
 
-/// The signal that the agent last saw, as a fault with no thread yet.
-pub fn signalled(log: &Log) -> Option<Fault> {
-    let signal = Signal::try_from(log.get(layout::SIGNAL) as i32).ok()?;
+/// PoCL compiles a kernel to a library, whose entry point's name starts so.
+const POCL_ENTRY: &str = "_pocl_kernel_";
+
+/// The signal that has ended the process, as a fault with no thread yet, if it struck a CPU device's code.
+pub fn signalled(notes: &CrashNotes) -> Option<Fault> {
+    let Noted { crash, in_generated_code, .. } = notes.read()?;
+    if !in_generated_code && !crash.backtrace.iter().any(|frame| frame.function.starts_with(POCL_ENTRY)) {
+        return None;
+    }
+    let signal = Signal::try_from(crash.signal).ok()?;
     let meaning = match signal {
         Signal::SIGSEGV => "Segmentation fault",
         Signal::SIGBUS => "Bus error",
         Signal::SIGILL => "Illegal instruction",
+        Signal::SIGFPE => "Arithmetic exception",
         Signal::SIGTRAP => "Trace/breakpoint trap",
         _ => "Aborted",
     };
-    let address = u64::from(log.get(layout::SIGNAL_ADDRESS)) | u64::from(log.get(layout::SIGNAL_ADDRESS + 1)) << 32;
-    let address = matches!(signal, Signal::SIGSEGV | Signal::SIGBUS).then_some(address);
+    // The processor names no address that is outside the address space.
+    let address = matches!(signal, Signal::SIGSEGV | Signal::SIGBUS).then_some(crash.address.unwrap_or(0));
     Some(Fault { signal: signal.as_str().to_owned(), meaning: meaning.to_owned(), address, ..Fault::default() })
 }
 

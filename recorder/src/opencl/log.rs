@@ -85,7 +85,7 @@ impl Log {
         self.drawn.iter().for_each(|drawn| self.set(drawn.page, 0));
         self.free.extend(self.offered.drain(..).rev().chain(self.drawn.drain(..).map(|drawn| drawn.page)));
         self.seen = 0;
-        for index in [layout::TICKETS, layout::STAMPS, layout::STOPPED, layout::SIGNAL] {
+        for index in [layout::TICKETS, layout::STAMPS, layout::STOPPED] {
             self.set(index, 0);
         }
         self.set(layout::DRAINING, drained.into());

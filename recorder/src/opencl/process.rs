@@ -17,6 +17,7 @@ use super::protocol::{self, Argument, Device, Note, Plan, Read, Request};
 use super::rewrite::{GLOBAL_OFFSET, Passing};
 use super::spans::{ADDRESSES, long_at};
 use super::{Refusal, environment, fault, layout, names};
+use crate::crashes::CrashNotes;
 use crate::host_stack::HostStacks;
 use crate::wire::Connection;
 use crate::{Error, Session, Sink};
@@ -33,6 +34,7 @@ struct Process<'a> {
     session: &'a Session,
     sink: &'a Sink,
     pid: u32,
+    crash_notes: &'a CrashNotes,
     stacks: HostStacks,
     log: Log,
     devices: HashMap<u64, Device>,
@@ -47,11 +49,18 @@ struct Process<'a> {
 }
 
 /// Records one process, until its connection closes.
-pub fn serve(session: &Session, sink: &Sink, connection: &mut Connection, pid: u32) -> Result<(), Error> {
+pub fn serve(
+    session: &Session,
+    sink: &Sink,
+    connection: &mut Connection,
+    pid: u32,
+    crash_notes: &CrashNotes,
+) -> Result<(), Error> {
     let mut process = Process {
         session,
         sink,
         pid,
+        crash_notes,
         stacks: HostStacks::new(pid),
         log: Log::new()?,
         devices: HashMap::new(),
@@ -263,7 +272,7 @@ impl Process<'_> {
                 meaning: format!("The runtime ended the kernel with error {status}"),
                 ..Fault::default()
             }),
-            Err(_) => fault::signalled(&self.log),
+            Err(_) => fault::signalled(self.crash_notes),
         };
         self.end(Planned { request, launch, twin, shares_memory }, drained, fault, began);
         status.and_then(|_| connection.send(&true))
@@ -287,10 +296,9 @@ impl Process<'_> {
             self.unrecorded.clear();
             launch
         });
-        // A signal after the last work-item has ended is the host's own.
-        fault.take_if(|_| all_ended);
         if let Some(fault) = &mut fault {
             fault::blame(fault, &drained.stopped, &twin, &recorded, &self.allocations);
+            self.crash_notes.explain();
             self.sink.fault(&recorded, fault);
         }
         let complete = all_ended && !self.sink.is_full() && drained.failure.is_none();
@@ -304,7 +312,8 @@ impl Process<'_> {
     /// Accounts for the launches that the process left behind.
     fn close(&mut self) {
         let running = self.unrecorded.split_off(&(self.log.get(layout::FINISHED) + 1));
-        if let (Some((number, launch)), Some(fault)) = (running.first_key_value(), fault::signalled(&self.log)) {
+        if let (Some((number, launch)), Some(fault)) = (running.first_key_value(), fault::signalled(self.crash_notes)) {
+            self.crash_notes.explain();
             self.sink.fault(launch, &fault);
             self.sink.record(&Record::LaunchEnd(LaunchEnd {
                 launch: *number,
@@ -313,10 +322,6 @@ impl Process<'_> {
             }));
         }
         for Planned { request, launch, .. } in std::mem::take(&mut self.planned).into_values() {
-            if let Some(fault) = fault::signalled(&self.log) {
-                let (signal, number, kernel) = (fault.signal, launch.number, &launch.kernel);
-                self.session.say(format!("{signal} ended the program before launch {number} ({kernel}) could start"));
-            }
             self.skip(launch, &request.arguments, "the program ended before it ran".to_owned());
         }
     }
