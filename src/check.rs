@@ -1,6 +1,5 @@
 //! `gtrace check`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -9,13 +8,13 @@ use gtrace_replayer::timeline::Timeline;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
 
-/// Find bugs in traces: bad accesses, races, unwritten values, barriers, hangs and NaNs
+/// Find bugs in traces: bad accesses, races, unwritten values, barriers, hangs, NaNs and faults
 #[derive(clap::Args)]
 pub struct Args {
     /// The traces; several give one merged report
     #[arg(default_value = "trace.gt")]
     files: Vec<PathBuf>,
-    /// Report only these: out-of-bounds, use-after-free, misaligned, race, uninitialized, barrier, hang, nan
+    /// Report only these: out-of-bounds, use-after-free, misaligned, race, uninitialized, barrier, hang, nan, fault
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     kind: Vec<Kind>,
     /// Print JSON
@@ -37,10 +36,6 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
     let checked = checked.collect::<Vec<_>>().into_iter().collect::<anyhow::Result<Vec<_>>>()?;
     drop(progress);
     let report = Report::new(&checked, if args.kind.is_empty() { &Kind::ALL } else { &args.kind });
-    if args.json {
-        writeln!(std::io::stdout(), "{:#}", report.to_json())?;
-    } else {
-        write!(std::io::stdout(), "{report}")?;
-    }
-    Ok(if report.is_clean() { 0 } else { crate::FINDINGS })
+    let text = if args.json { format!("{:#}\n", report.to_json()) } else { report.to_string() };
+    crate::conclude(text, report.conclusion())
 }

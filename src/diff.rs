@@ -1,6 +1,5 @@
 //! `gtrace diff`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use gtrace_replayer::analysis::diff::Diff;
@@ -18,6 +17,5 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<u8> {
     let (a, b) = (Timeline::new(crate::open(&args.a)?)?, Timeline::new(crate::open(&args.b)?)?);
     let diff = Diff::new([&a, &b], [&args.a, &args.b].map(|path| path.display().to_string()))?;
-    write!(std::io::stdout(), "{diff}")?;
-    Ok(if diff.is_empty() { 0 } else { crate::FINDINGS })
+    crate::conclude(&diff, diff.conclusion())
 }

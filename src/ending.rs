@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gtrace_format::Trace;
 use gtrace_format::model::{Crash, Ending, Fault, HostFrame, Launch, LaunchNumber, Outcome, UnplacedFault};
 use gtrace_recorder::Written;
-use gtrace_replayer::session::{Frame, Reason, Session, is_library};
+use gtrace_replayer::session::{Frame, Reason, Session, own_host_frame};
 use gtrace_replayer::timeline::Direction;
 use nix::sys::signal::Signal;
 
@@ -37,14 +37,7 @@ fn place(function: &str, file: &str, line: u32) -> String {
 
 /// The innermost place of the user's own in a host's stack.
 fn own_host_place(backtrace: &[HostFrame]) -> Option<String> {
-    // The C library's debug info has paths that are relative to where it was built.
-    let is_own = |frame: &&HostFrame| {
-        frame.line > 0
-            && !is_library(&frame.file, "")
-            && !frame.file.starts_with('.')
-            && !frame.file.contains("-packages/")
-    };
-    backtrace.iter().find(is_own).map(|frame| place(&frame.function, &frame.file, frame.line))
+    own_host_frame(backtrace).map(|frame| place(&frame.function, &frame.file, frame.line))
 }
 
 fn own_place(frame: &Frame) -> String {

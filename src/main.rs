@@ -13,6 +13,7 @@ mod slice;
 mod summary;
 mod verify;
 
+use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
@@ -21,6 +22,7 @@ use anyhow::Context;
 use clap::{Parser, Subcommand};
 use gtrace_format::Trace;
 use gtrace_format::model::printable;
+use gtrace_replayer::analysis::Conclusion;
 
 /// A GPU's drain grows and frees thousands of buffers on every core, and takes twice as long with the C library's allocator.
 #[global_allocator]
@@ -30,6 +32,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const FINDINGS: u8 = 1;
 /// The status for bad usage and for an unreadable or damaged trace.
 const BAD_INPUT: u8 = 2;
+/// The status when nothing was found, but a trace lacks part of what was asked for.
+const INCOMPLETE: u8 = 3;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -64,6 +68,18 @@ fn say(message: &str) {
 /// Opens a trace, naming it in any error.
 fn open(path: &Path) -> anyhow::Result<Trace> {
     Trace::open(path).with_context(|| path.display().to_string())
+}
+
+/// Prints a report and gives its status, which stands even if the reader has stopped reading.
+fn conclude(report: impl Display, conclusion: Conclusion) -> anyhow::Result<u8> {
+    match write!(std::io::stdout(), "{report}") {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(match conclusion {
+            Conclusion::Clear => 0,
+            Conclusion::Found => FINDINGS,
+            Conclusion::Incomplete => INCOMPLETE,
+        }),
+    }
 }
 
 fn main() -> ExitCode {

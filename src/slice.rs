@@ -49,7 +49,11 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
     let all =
         if args.finding.is_empty() { Vec::new() } else { check(&timeline).with_context(|| name.to_string())?.findings };
     let missing = |number| format!("there is no finding {number}: `gtrace check` has {} for {name}", all.len());
-    let findings = args.finding.iter().map(|number| all.get(number.wrapping_sub(1)).with_context(|| missing(number)));
+    let findings = args.finding.iter().map(|number| {
+        let finding = all.get(number.wrapping_sub(1)).with_context(|| missing(number))?;
+        anyhow::ensure!(finding.first.is_some(), "finding {number} has no recorded thread; choose with --launch");
+        Ok(finding)
+    });
     let has_launch = |number| args.launch.as_ref().is_some_and(|list| list.contains(number));
     let has_block = |block| args.block.iter().any(|range| range.contains(block));
     let selection = Selection {

@@ -83,8 +83,8 @@ fn a_cut_file_does_not_differ_from_the_whole() {
     let folder = Folder::with(&["traces/cuda/modern.gt"]);
     let size = folder.path("modern.gt").metadata().unwrap().len();
     for files in ["cut.gt modern.gt", "modern.gt cut.gt"] {
-        let report = folder.ok(&format!("head -c {} modern.gt >cut.gt && gtrace diff {files}", size * 7 / 10));
-        report.shows(&["No differences", "the file is cut short"]);
+        let report = folder.run(&format!("head -c {} modern.gt >cut.gt && gtrace diff {files}", size * 7 / 10));
+        report.exits(3).shows(&[r"\AIncomplete: cut.gt is cut short"]).lacks("No differences");
     }
 }
 

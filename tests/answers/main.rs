@@ -5,6 +5,7 @@ mod support;
 
 mod conversions;
 mod diff;
+mod endings;
 mod library;
 mod made;
 mod manual;

@@ -243,7 +243,7 @@ fn a_cut_file_draws_no_finding() {
     let folder = Folder::with(&["traces/cuda/modern.gt"]);
     let size = folder.path("modern.gt").metadata().unwrap().len();
     for part in [5, 7, 9] {
-        let report = folder.ok(&format!("head -c {} modern.gt >cut.gt && gtrace check cut.gt", size * part / 10));
-        report.shows(&["No findings", "the file is cut short"]);
+        let report = folder.run(&format!("head -c {} modern.gt >cut.gt && gtrace check cut.gt", size * part / 10));
+        report.exits(3).shows(&[r"\AIncomplete: cut.gt is cut short"]).lacks("No findings");
     }
 }

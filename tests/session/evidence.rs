@@ -93,6 +93,24 @@ fn an_allocation_that_grows_keeps_its_contents() {
 }
 
 #[test]
+fn a_page_that_searches_read_often_keeps_its_answers() {
+    let unchanging = [Snapshot(5), Idle, Load(5), Idle, Idle, Load(5), Idle];
+    let stored = [Snapshot(5), Idle, Load(5), Store(6), Idle, Store(5), Idle];
+    let came_back = [Snapshot(5), Idle, Load(6), Idle, Idle, Load(5), Idle];
+    let doubted = [Snapshot(5), Idle, Load(5), Idle, Idle, NextLaunch, Load(6)];
+    for acts in [unchanging, stored, came_back, doubted] {
+        let (trace, moments) = play(Space::Global, &acts);
+        let timeline = Timeline::new(trace).unwrap();
+        for now in moments.iter().cycle().take(4000) {
+            let [mut read, mut recalled] = [[Byte::Unavailable; 4]; 2];
+            timeline.read(Owner::Global, WORD, *now, &mut read).unwrap();
+            Recall::new(&timeline, *now..now.after()).read(Owner::Global, WORD, *now, &mut recalled).unwrap();
+            assert_eq!(read, recalled);
+        }
+    }
+}
+
+#[test]
 fn searches_read_what_print_reads_and_a_load_is_never_contradicted() {
     for seed in 0..60 {
         let (dice, space) = (&mut Dice(seed), [Space::Global, Space::Shared][seed as usize % 2]);

@@ -9,7 +9,9 @@ use gtrace_format::stream::{ChunkHeader, Finish};
 use gtrace_format::{Result, Trace};
 use rayon::prelude::*;
 
+use super::ending::lacks_end;
 use super::lines::Lines;
+use super::slice::was_sliced;
 
 /// The most lines that are spent on launches with something missing.
 const LISTED: usize = 6;
@@ -25,6 +27,8 @@ pub(super) struct Held {
     whole_blocks: Option<BTreeSet<u64>>,
     /// For a process, the stamps during which no thread's stream is missing.
     pub watched: Option<RangeInclusive<u64>>,
+    /// Whether the recording lost instructions of it that ran, and that no option left out.
+    is_cut: bool,
 }
 
 impl Held {
@@ -41,6 +45,10 @@ pub struct Coverage {
     pub launches: usize,
     /// A sentence for each kind of gap.
     pub gaps: Vec<String>,
+    /// What hides part of what the user asked to record, if anything does. It completes "the trace ...".
+    pub hidden: Option<String>,
+    /// The launches that gtrace could not record, though no option left them out.
+    pub unrecordable: usize,
 }
 
 /// The headers of the chunks of a launch, by warp and in order.
@@ -58,19 +66,22 @@ pub(super) fn frames_by_launch(trace: &Trace) -> BTreeMap<LaunchNumber, Vec<usiz
     frames
 }
 
-/// Whether the program may have gone on after the end of a trace.
-pub(super) fn lacks_end(trace: &Trace) -> bool {
-    matches!(trace.outcome.ending, Ending::Truncated | Ending::Limit)
-}
-
 fn survey(trace: &Trace, launch: &Launch, frames: &[usize]) -> Result<Held> {
     let lost_frames = lacks_end(trace);
     let complete = trace.launch_ends.get(&launch.number).is_some_and(|end| end.complete) && !frames.is_empty();
     if complete && !lost_frames {
-        return Ok(Held { complete, blocks: launch.blocks(), whole_blocks: None, watched: Some(0..=u64::MAX) });
+        return Ok(Held {
+            complete,
+            blocks: launch.blocks(),
+            whole_blocks: None,
+            watched: Some(0..=u64::MAX),
+            is_cut: false,
+        });
     }
     let (mut whole_warps, mut from, mut to) = (BTreeMap::<u64, u64>::new(), None, None::<u64>);
+    let mut has_stopped = false;
     for (warp, chunks) in streams(trace, frames)? {
+        has_stopped |= chunks.last().is_some_and(|last| matches!(last.finish, Finish::Stopped(_)));
         let after_gap =
             chunks.windows(2).rfind(|pair| pair[0].first_step + u64::from(pair[0].steps) != pair[1].first_step);
         let late = after_gap.map(|pair| &pair[1]).or(chunks.first().filter(|first| first.first_step > 0));
@@ -85,12 +96,33 @@ fn survey(trace: &Trace, launch: &Launch, frames: &[usize]) -> Result<Held> {
     }
     let whole = whole_warps.iter().filter(|(_, warps)| launch.native || **warps == launch.warps_per_block());
     let has_cuts = from.is_some() || to.is_some();
+    // A fault, a signal or the timeout stops a kernel's warps for good. The threads of a process may outlive `main`.
+    let end = trace.launch_ends.get(&launch.number);
+    let was_ended = trace.outcome.ending != Ending::Exit || end.is_some_and(|end| end.fault.is_some());
+    let was_left = !was_ended && (end.is_none() || frames.is_empty() || (has_stopped && !launch.native));
     Ok(Held {
+        is_cut: (has_cuts || was_left) && !was_sliced(launch),
         complete: complete && !has_cuts,
         blocks: whole_warps.len() as u64,
         whole_blocks: Some(whole.map(|(block, _)| *block).collect()),
         // An incomplete process whose streams are not cut was recorded only in some functions.
         watched: (complete || has_cuts).then(|| from.unwrap_or(0)..=to.unwrap_or(u64::MAX)),
+    })
+}
+
+/// Whether an option of `record` or `slice` left a launch out. The recorder's reason then starts with the option.
+fn is_left_out(launch: &Launch) -> bool {
+    launch.reason.starts_with("--") || was_sliced(launch)
+}
+
+/// See [`Coverage::hidden`].
+fn hidden(trace: &Trace, held: &BTreeMap<LaunchNumber, Held>, unrecordable: usize) -> Option<String> {
+    Some(match (trace.outcome.ending, held.iter().find(|(_, held)| held.is_cut)) {
+        (Ending::Truncated, _) => "is cut short".to_owned(),
+        (Ending::Limit, _) => "reached its size limit".to_owned(),
+        (_, Some((number, _))) => format!("lacks part of launch {number}"),
+        _ if held.is_empty() && unrecordable > 0 => "has no recorded launch".to_owned(),
+        _ => return None,
     })
 }
 
@@ -145,10 +177,18 @@ impl Coverage {
             },
             (first, last) => format!("launches {first}-{last}: {gap}"),
         };
-        let cut =
-            (trace.outcome.ending == Ending::Truncated).then_some("the file is cut short, and lacks what ran later");
+        let cut = match trace.outcome.ending {
+            Ending::Truncated => Some("the file is cut short, and lacks what ran later"),
+            Ending::Limit => {
+                Some("the trace reached its size limit, and the program ran on: raise --max-size, or record less")
+            }
+            _ => None,
+        };
+        let unrecordable =
+            trace.launches.values().filter(|launch| launch.program.is_none() && !is_left_out(launch)).count();
+        let hidden = hidden(trace, &held, unrecordable);
         let gaps = cut.map(String::from).into_iter().chain(gaps.into_iter().map(sentence)).collect();
-        Ok(Self { held, launches: launches as usize, gaps })
+        Ok(Self { held, launches: launches as usize, gaps, hidden, unrecordable })
     }
 
     /// The launches that were recorded.

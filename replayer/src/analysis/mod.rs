@@ -3,6 +3,7 @@
 pub mod check;
 mod coverage;
 pub mod diff;
+mod ending;
 mod flow;
 mod lines;
 pub mod origin;
@@ -21,6 +22,22 @@ use crate::timeline::{LaneId, Position};
 /// What every report says of the bounds that it knows.
 const BOUNDS_NOTE: &str =
     "Bounds are those of the driver's allocations (malloc's on a CPU), which a caching allocator hides.";
+
+/// What `check` or `diff` concludes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conclusion {
+    /// It found nothing, and the traces hold what was asked for.
+    Clear,
+    /// It found a bug or a difference.
+    Found,
+    /// It found nothing, but a trace lacks part of what was asked for.
+    Incomplete,
+}
+
+/// What is said of a source file that was changed after its code was built. The words are gdb's.
+pub(crate) fn edit_warning(path: &str) -> String {
+    format!("warning: Source file is more recent than executable: {path}")
+}
 
 /// A thread's id as the user types it. The threads of a process have no lanes.
 fn thread_name(launch: &Launch, lane: LaneId) -> String {

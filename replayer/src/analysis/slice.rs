@@ -287,9 +287,8 @@ fn shows_findings(trace: &Trace, plan: &Plan) -> Result<bool, Error> {
     let mut trial = Writer::new(Vec::new())?;
     write(trace, plan, &mut trial)?;
     let found = check(&Timeline::new(Trace::from_bytes(std::mem::take(trial.output()))?)?)?.findings;
-    let is_shown = |finding: &&Finding| {
-        found.iter().any(|other| (other.kind, &other.first.line) == (finding.kind, &finding.first.line))
-    };
+    let is_shown =
+        |finding: &&Finding| found.iter().any(|other| (other.kind, &other.line) == (finding.kind, &finding.line));
     Ok(plan.selection.findings.iter().all(is_shown))
 }
 

@@ -49,8 +49,11 @@ impl Adapter {
         let (warp, interpreter) = (self.threads.get("thread", thread_id)?, &self.interpreter);
         let most = levels.filter(|levels| *levels > 0).unwrap_or(MAX_FRAMES).min(MAX_FRAMES);
         let innermost = innermost(&interpreter.session, warp)?;
+        let mut warnings = Vec::new();
         let frames = innermost.clone().outwards().skip(start_frame.unwrap_or(0)).take(most).map(|frame| {
             let module = &frame.program().functions[frame.instruction().function.index()].module;
+            warnings
+                .extend(frame.file().and_then(|path| interpreter.sources.warning(interpreter.session.trace(), path)));
             json!({
                 "id": self.frames.number((warp, frame.level())),
                 "name": render::function_name(frame.function()),
@@ -62,7 +65,9 @@ impl Adapter {
             })
         });
         let frames: Vec<_> = frames.collect();
+        let total = innermost.outwards().count();
         self.console_frame = None;
-        Ok(json!({ "stackFrames": frames, "totalFrames": innermost.outwards().count() }))
+        self.say(&warnings.join("\n"));
+        Ok(json!({ "stackFrames": frames, "totalFrames": total }))
     }
 }

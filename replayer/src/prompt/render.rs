@@ -6,7 +6,7 @@ use gtrace_format::model::{Dim3, Ending, Launch, Mask, lanes};
 
 use super::error::Result;
 use super::{Console, Ink, Interpreter};
-use crate::session::{Frame, Threads};
+use crate::session::{Frame, Threads, own_host_frame};
 use crate::timeline::{LaneId, WarpId};
 use crate::values::{Format, Target, Value};
 
@@ -129,6 +129,13 @@ impl Interpreter {
             (_, _, Some((_, fault))) => {
                 format!("The program ended with {}, {}. \"run\" goes there.", fault.signal, fault.meaning)
             }
+            _ if let Some(fault) = &trace.unplaced_fault => {
+                format!("The device reported that {} faulted: {}", fault.suspects(), fault.message)
+            }
+            _ if let Some(crash) = &trace.crash => {
+                let place = own_host_frame(&crash.backtrace).map(|frame| format!(", at {}:{}", frame.file, frame.line));
+                format!("Signal {} ended the program on the host{}.", crash.signal, place.unwrap_or_default())
+            }
             (_, Some(0), _) => "The program exited normally.".into(),
             (_, Some(code), _) => format!("The program exited with code {code}."),
             _ => match trace.outcome.signal {
@@ -163,12 +170,13 @@ impl Interpreter {
         format!("#{:<2} {}", frame.level(), self.describe(frame, out))
     }
 
-    /// A line's number and text.
+    /// A line's number and text, after a warning if it is the first that is shown of an edited file.
     pub(super) fn source_line(&self, path: &str, line: u32, out: &Console) -> String {
         let lines = self.sources.lines(self.session.trace(), path);
+        let warning = self.sources.warning(self.session.trace(), path).map(|text| text + "\n").unwrap_or_default();
         match lines.as_ref().and_then(|lines| lines.get((line as usize).checked_sub(1)?)) {
-            Some(text) => format!("{line}\t{}", out.source(path, text)),
-            None => format!("{line}\tin {}", out.paint(Ink::File, self.session.short_path(path))),
+            Some(text) => format!("{warning}{line}\t{}", out.source(path, text)),
+            None => format!("{warning}{line}\tin {}", out.paint(Ink::File, self.session.short_path(path))),
         }
     }
 

@@ -1,12 +1,14 @@
 //! Source text: from the trace, or from folders that the user names. A path in a trace is never opened as it stands.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use gtrace_format::Trace;
 use gtrace_format::model::printable;
+
+use crate::analysis::edit_warning;
 
 /// The lines of a file.
 pub type Lines = Arc<[String]>;
@@ -17,6 +19,8 @@ pub struct Sources {
     directories: Vec<PathBuf>,
     substitutions: Vec<(PathBuf, PathBuf)>,
     read: RefCell<HashMap<String, Option<Lines>>>,
+    /// The edited files that the user has been warned of.
+    warned: RefCell<HashSet<String>>,
 }
 
 impl Sources {
@@ -43,6 +47,12 @@ impl Sources {
         tails.retain(stays_inside);
         let below = self.directories.iter().flat_map(|folder| tails.iter().rev().map(|tail| folder.join(tail)));
         substituted.chain(below).collect()
+    }
+
+    /// The warning for a file that was changed after its code was built, the first time that it is asked for.
+    pub(crate) fn warning(&self, trace: &Trace, path: &str) -> Option<String> {
+        let is_news = trace.edited_sources.contains(path) && self.warned.borrow_mut().insert(path.to_owned());
+        is_news.then(|| edit_warning(path))
     }
 
     /// The lines of the file that a program calls `path`. The trace's own copy comes first, since it is what ran.

@@ -36,7 +36,7 @@ pub use location::{Location, Spec};
 pub use motion::{Motion, Reason, SchedulerLocking, Stop};
 pub(crate) use questions::sources;
 pub use questions::{InLane, Last, Taken};
-pub use skip::{Skip, Skipped, is_library};
+pub use skip::{Skip, Skipped, is_library, own_host_frame};
 pub use survey::{Alike, Stage};
 
 use crate::timeline::{Direction, LaneId, Moment, Position, Timeline, Walk, WarpId};

@@ -1,5 +1,6 @@
 //! The code that stepping passes through without stopping: what the user skips, and libraries' own files.
 
+use gtrace_format::model::HostFrame;
 use regex::Regex;
 
 use super::location::names_function;
@@ -57,6 +58,13 @@ pub fn is_library(path: &str, module: &str) -> bool {
     LIBRARY_PATHS.iter().any(|part| path.contains(part))
         || name.contains(".h") && TOOLKIT_HEADERS.iter().any(|start| name.starts_with(start))
         || ["/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/"].iter().any(|folder| module.starts_with(folder))
+}
+
+/// The innermost frame of a host's stack that has a line of the user's own.
+pub fn own_host_frame(backtrace: &[HostFrame]) -> Option<&HostFrame> {
+    // The C library's debug info has paths that are relative to where it was built.
+    let is_own = |file: &str| !is_library(file, "") && !file.starts_with('.') && !file.contains("-packages/");
+    backtrace.iter().find(|frame| frame.line > 0 && is_own(&frame.file))
 }
 
 /// What a `skip` command names.

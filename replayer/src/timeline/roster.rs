@@ -44,7 +44,7 @@ impl Timeline {
         let mut lives = Vec::new();
         if recorded.launch.native {
             // Few threads and many frames: only the frames at the ends of each stream are looked into.
-            for index in self.warps_of(recorded).into_iter().flatten() {
+            for index in self.warps(launch).into_iter().flatten() {
                 lives.push(self.life(WarpId { launch, index })?);
             }
         } else {
@@ -82,9 +82,9 @@ impl Timeline {
         Ok(warps)
     }
 
-    fn warps_of(&self, recorded: &super::Recorded) -> Vec<std::ops::Range<u64>> {
-        super::memory::merged(
-            recorded.frames.iter().flat_map(|frame| self.trace.frames[*frame].warps.clone()).collect(),
-        )
+    /// The warps of a launch that have streams, in order. It reads the index alone.
+    pub fn warps(&self, launch: LaunchNumber) -> Vec<std::ops::Range<u64>> {
+        let frames = self.recorded.get(&launch).into_iter().flat_map(|recorded| &recorded.frames);
+        super::memory::merged(frames.flat_map(|frame| self.trace.frames[*frame].warps.clone()).collect())
     }
 }

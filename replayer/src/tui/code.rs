@@ -97,7 +97,9 @@ impl Code {
             Some((path, here, lines)) => (file_name(path), self.source_rows(path, *here, lines, body.height.into())),
             None => ("Assembly", self.assembly_rows(&frame, session.instructions(&frame), body.height.into())),
         };
-        draw_title(&mut Pen::title(buffer, area, name, chosen), &frame, source.is_none());
+        let is_edited = source.as_ref().is_some_and(|(path, ..)| session.trace().edited_sources.contains(*path));
+        let name = if is_edited { format!("{name} (more recent than executable)") } else { name.to_owned() };
+        draw_title(&mut Pen::title(buffer, area, &name, chosen), &frame, source.is_none());
 
         let warp = session.warp(frame.lane().warp)?;
         let others = warp.places.iter().map(|(_, lanes)| warp.frame(lanes.trailing_zeros() as usize));

@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use gtrace_format::Trace;
-use gtrace_format::model::{Backend, InstructionId, ProgramId};
+use gtrace_format::model::{Backend, InstructionId, LaunchNumber, ProgramId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::outside::OutsideWrites;
@@ -33,11 +33,13 @@ pub enum Kind {
     Hang,
     /// A NaN that reaches global memory.
     Nan,
+    /// A fault, a crash or a timeout that ended the run, and that no other finding explains.
+    Fault,
 }
 
 impl Kind {
     /// Every kind.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::OutOfBounds,
         Self::UseAfterFree,
         Self::Misaligned,
@@ -46,6 +48,7 @@ impl Kind {
         Self::Barrier,
         Self::Hang,
         Self::Nan,
+        Self::Fault,
     ];
 
     /// Its name on the command line and in reports.
@@ -59,6 +62,7 @@ impl Kind {
             Self::Barrier => "barrier",
             Self::Hang => "hang",
             Self::Nan => "nan",
+            Self::Fault => "fault",
         }
     }
 }
@@ -104,8 +108,12 @@ pub struct Finding {
     pub kind: Kind,
     /// What happened the first time.
     pub what: String,
-    /// The first thread that it happened to.
-    pub first: Witness,
+    /// Where it happened.
+    pub line: Line,
+    /// The launch in which it first happened, unless that is not known or it happened on the host.
+    pub launch: Option<LaunchNumber>,
+    /// The first thread that it happened to. Only a fault may have none that the trace holds.
+    pub first: Option<Witness>,
     /// The other side of a race or a barrier, or the place where a bad value took effect.
     pub other: Option<Witness>,
     /// How often it happened, counted by lanes.
@@ -115,7 +123,7 @@ pub struct Finding {
 impl Finding {
     /// Its first thread, and the other if there is one.
     pub fn witnesses(&self) -> impl Iterator<Item = &Witness> {
-        std::iter::once(&self.first).chain(&self.other)
+        self.first.iter().chain(&self.other)
     }
 }
 
@@ -145,12 +153,24 @@ pub struct Findings<'a> {
     by_site: FxHashMap<(Kind, Option<ProgramId>, InstructionId), (u64, Finding)>,
     /// The loads that race with a store. If one finds nothing written, or a NaN, that is part of the race.
     racing: FxHashSet<(Option<ProgramId>, InstructionId)>,
+    /// The launches with an access to a wrong place, which explains a fault.
+    bad_accesses: FxHashSet<LaunchNumber>,
+    /// The findings that have no thread. They come last.
+    threadless: Vec<Finding>,
 }
 
 impl<'a> Findings<'a> {
     pub fn new(timeline: &'a Timeline, lines: &'a PerProgram<Lines>) -> Self {
         let (trace, outside) = (timeline.trace(), OutsideWrites::new(timeline));
-        Self { trace, lines, outside, by_site: FxHashMap::default(), racing: FxHashSet::default() }
+        Self {
+            trace,
+            lines,
+            outside,
+            by_site: FxHashMap::default(),
+            racing: FxHashSet::default(),
+            bad_accesses: FxHashSet::default(),
+            threadless: Vec::new(),
+        }
     }
 
     /// The line of a spot.
@@ -172,6 +192,9 @@ impl<'a> Findings<'a> {
     /// Counts one occurrence. `story` is asked only if it is the earliest, by `moment`.
     pub fn note(&mut self, kind: Kind, spot: Spot, moment: u64, story: impl FnOnce() -> Story) {
         let key = (kind, self.trace.launches[&spot.by.warp.launch].program, spot.site);
+        if matches!(kind, Kind::OutOfBounds | Kind::UseAfterFree | Kind::Misaligned) {
+            self.bad_accesses.insert(spot.by.warp.launch);
+        }
         let mut count = 1;
         if let Some((earliest, finding)) = self.by_site.get_mut(&key) {
             finding.count += 1;
@@ -182,7 +205,23 @@ impl<'a> Findings<'a> {
         }
         let Story { what, action, other } = story();
         let other = other.map(|(action, spot)| self.witness(action, spot));
-        self.by_site.insert(key, (moment, Finding { kind, what, first: self.witness(action, spot), other, count }));
+        let (line, launch, first) = (self.line(spot), Some(spot.by.warp.launch), Some(self.witness(action, spot)));
+        self.by_site.insert(key, (moment, Finding { kind, what, line, launch, first, other, count }));
+    }
+
+    /// Adds a finding that has no thread.
+    pub fn add(&mut self, finding: Finding) {
+        self.threadless.push(finding);
+    }
+
+    /// Whether there is a finding of this kind.
+    pub fn has(&self, kind: Kind) -> bool {
+        self.by_site.keys().any(|(found, ..)| *found == kind)
+    }
+
+    /// Whether a launch made an access out of bounds, to freed memory or at a misaligned address.
+    pub fn has_bad_access(&self, launch: LaunchNumber) -> bool {
+        self.bad_accesses.contains(&launch)
     }
 
     /// Notes that a load races with a store.
@@ -199,12 +238,13 @@ impl<'a> Findings<'a> {
         all.sort_by_key(|(key, (moment, _))| (*moment, *key));
         let (mut findings, mut index_of) = (Vec::<Finding>::new(), BTreeMap::new());
         for (_, (_, finding)) in all {
-            let index = *index_of.entry((finding.kind, finding.first.line.clone())).or_insert(findings.len());
+            let index = *index_of.entry((finding.kind, finding.line.clone())).or_insert(findings.len());
             match findings.get_mut(index) {
                 Some(earlier) => earlier.count += finding.count,
                 None => findings.push(finding),
             }
         }
+        findings.extend(self.threadless);
         findings
     }
 }

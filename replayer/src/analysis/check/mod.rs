@@ -11,6 +11,7 @@ mod byte_set;
 mod clock;
 mod endings;
 mod executed;
+mod faults;
 mod findings;
 mod kernel;
 mod order;
@@ -25,12 +26,12 @@ mod state;
 mod suspects;
 mod unset;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) use endings::intended;
 pub use findings::{Finding, Kind, UnknownKind, Witness};
 use gtrace_format::model::{
-    Backend, Ending, Event, EventKind, Fault, Launch, LaunchNumber, Op, Participants, Program, Space, lanes,
+    Backend, Event, EventKind, Fault, Launch, LaunchNumber, Op, Participants, Program, Space, lanes,
 };
 use gtrace_format::stream::{Finish, Player};
 use gtrace_format::{Result, Trace};
@@ -47,6 +48,7 @@ use self::runtime::Runtime;
 use self::state::{Block, Launched, Running, Shared};
 use self::unset::Hidden;
 use super::coverage::Coverage;
+use super::ending::was_interrupted;
 use super::flow::{Flows, PerProgram, active_lanes, is_astray};
 use super::lines::Lines;
 use super::sweep::sweep;
@@ -62,8 +64,10 @@ pub struct Checked {
     pub findings: Vec<Finding>,
     /// What the trace holds.
     pub coverage: Coverage,
-    /// The faults that no finding accounts for, in a sentence each.
-    pub faults: Vec<String>,
+    /// The program's exit status, if it exited.
+    pub exit_code: Option<i32>,
+    /// The source files that were changed after their code was built.
+    pub edited_sources: BTreeSet<String>,
 }
 
 /// What is known of a program before it is played.
@@ -259,13 +263,6 @@ impl Checker<'_> {
     }
 }
 
-/// Whether the timeout, SIGINT or SIGTERM ended the recording.
-fn was_interrupted(trace: &Trace) -> bool {
-    trace.outcome.ending == Ending::Timeout
-        || trace.outcome.ending == Ending::Signal
-            && matches!(trace.outcome.signal, Some(signal_hook::consts::SIGINT | signal_hook::consts::SIGTERM))
-}
-
 /// Looks for every kind of bug in a trace.
 pub fn check(timeline: &Timeline) -> Result<Checked> {
     check_with_progress(timeline, |_| {})
@@ -300,13 +297,8 @@ pub fn check_with_progress(timeline: &Timeline, played: impl Fn(u64)) -> Result<
         Ok(())
     })?;
     checker.stragglers.report(checker.moment, &mut checker.shared.findings);
+    faults::note_endings(timeline, &lines, &mut checker.shared.findings);
     let findings = checker.shared.findings.into_sorted();
-    let faults = trace.launch_ends.values().filter_map(|end| {
-        let fault = end.fault.as_ref()?;
-        let is_explained =
-            |finding: &Finding| finding.first.lane.warp.launch == end.launch && finding.kind <= Kind::Misaligned;
-        let sentence = format!("launch {} ended with {} ({})", end.launch, fault.signal, fault.meaning);
-        (!findings.iter().any(is_explained) && !was_interrupted(trace)).then_some(sentence)
-    });
-    Ok(Checked { faults: faults.collect(), findings, coverage })
+    let exit_code = trace.outcome.exit_code;
+    Ok(Checked { findings, coverage, exit_code, edited_sources: trace.edited_sources.clone() })
 }

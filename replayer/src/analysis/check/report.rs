@@ -1,13 +1,13 @@
 //! The findings of one or more traces, merged, as text and as JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde_json::{Value, json};
 
 use super::{Checked, Finding, Kind, Witness};
 use crate::analysis::coverage::counted;
-use crate::analysis::{BOUNDS_NOTE, replay_command};
+use crate::analysis::{BOUNDS_NOTE, Conclusion, edit_warning, replay_command};
 
 /// The most files that an entry names.
 const NAMED_FILES: usize = 8;
@@ -23,6 +23,8 @@ struct Entry<'a> {
 pub struct Report<'a> {
     traces: &'a [(String, Checked)],
     entries: Vec<Entry<'a>>,
+    /// How many findings are of kinds that were not asked for.
+    left_out: usize,
 }
 
 fn witness_json(witness: &Witness) -> Value {
@@ -43,7 +45,9 @@ impl<'a> Report<'a> {
             for (finding, number) in
                 checked.findings.iter().zip(1..).filter(|(finding, _)| kinds.contains(&finding.kind))
             {
-                let index = *index_of.entry((finding.kind, &finding.first.line)).or_insert_with(|| {
+                // With no line to go by, two endings are the same only if they read the same.
+                let what = (finding.first.is_none() && finding.line.number == 0).then_some(&finding.what);
+                let index = *index_of.entry((finding.kind, &finding.line, what)).or_insert_with(|| {
                     entries.push(Entry { finding, count: 0, files: Vec::new() });
                     entries.len() - 1
                 });
@@ -51,18 +55,31 @@ impl<'a> Report<'a> {
                 entries[index].files.push((name, number));
             }
         }
-        Self { traces, entries }
+        let findings = traces.iter().flat_map(|(_, checked)| &checked.findings);
+        Self { traces, entries, left_out: findings.filter(|finding| !kinds.contains(&finding.kind)).count() }
     }
 
-    /// Whether there are no findings.
-    pub fn is_clean(&self) -> bool {
-        self.entries.is_empty()
+    /// The first trace that lacks part of what was asked for, and what it says of that.
+    fn hidden(&self) -> Option<(&str, &str)> {
+        self.traces.iter().find_map(|(name, checked)| Some((name.as_str(), checked.coverage.hidden.as_deref()?)))
+    }
+
+    /// What the report comes to.
+    pub fn conclusion(&self) -> Conclusion {
+        match self.hidden() {
+            _ if !self.entries.is_empty() => Conclusion::Found,
+            Some(_) => Conclusion::Incomplete,
+            None => Conclusion::Clear,
+        }
     }
 
     /// The report as JSON.
     pub fn to_json(&self) -> Value {
         let finding = |Entry { finding, count, files }: &Entry| {
-            let (mut value, (trace, number)) = (witness_json(&finding.first), files[0]);
+            let (line, first, (trace, number)) = (&finding.line, finding.first.as_ref(), files[0]);
+            let threadless = || json!({ "file": line.file(), "path": line.path, "line": line.number, "thread": null, "position": null });
+            let mut value = first.map_or_else(threadless, witness_json);
+            value["launch"] = finding.launch.into();
             value["kind"] = finding.kind.name().into();
             value["count"] = (*count).into();
             value["what"] = finding.what.clone().into();
@@ -70,17 +87,19 @@ impl<'a> Report<'a> {
             value["trace"] = trace.into();
             value["number"] = number.into();
             value["traces"] = files.iter().map(|(name, _)| *name).collect();
-            value["replay"] = replay_command(trace, finding.first.position).into();
+            value["replay"] = first.map(|first| replay_command(trace, first.position)).into();
             value
         };
-        let coverage = |(name, Checked { coverage, faults, .. }): &(String, Checked)| {
+        let coverage = |(name, Checked { coverage, exit_code, edited_sources, .. }): &(String, Checked)| {
             json!({
                 "trace": name,
                 "launches": coverage.launches,
                 "recorded_launches": coverage.recorded(),
                 "recorded_blocks": coverage.blocks(),
                 "gaps": coverage.gaps,
-                "unexplained_faults": faults,
+                "complete": coverage.hidden.is_none(),
+                "exit_code": exit_code,
+                "edited_sources": edited_sources,
             })
         };
         json!({
@@ -93,10 +112,16 @@ impl<'a> Report<'a> {
 
 impl fmt::Display for Report<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let mut edited: BTreeSet<_> = self.traces.iter().flat_map(|(_, checked)| &checked.edited_sources).collect();
         for Entry { finding, count, files } in &self.entries {
+            for line in finding.witnesses().map(|witness| &witness.line).chain([&finding.line]) {
+                if edited.remove(&line.path) {
+                    writeln!(out, "{}", edit_warning(&line.path))?;
+                }
+            }
             let (trace, number) = files[0];
-            writeln!(out, "{}: {}: {}", finding.first.line, finding.kind, finding.what)?;
-            for Witness { action, line, thread, position, .. } in [&finding.first].into_iter().chain(&finding.other) {
+            writeln!(out, "{}: {}: {}", finding.line, finding.kind, finding.what)?;
+            for Witness { action, line, thread, position, .. } in finding.witnesses() {
                 writeln!(out, "  thread {thread} {action} at {line}, position {position}")?;
             }
             write!(out, "  finding {number} of {trace}, {}", counted(*count, "time"))?;
@@ -105,15 +130,31 @@ impl fmt::Display for Report<'_> {
                 let more = if files.len() > NAMED_FILES { ", ..." } else { "" };
                 write!(out, " in {} files ({}{more})", files.len(), names.join(", "))?;
             }
-            writeln!(out, "\n  {}\n", replay_command(trace, finding.first.position))?;
+            match &finding.first {
+                Some(first) => writeln!(out, "\n  {}\n", replay_command(trace, first.position))?,
+                None => writeln!(out, "\n")?,
+            }
         }
-        match self.entries.len() {
-            0 => writeln!(out, "No findings.")?,
-            count => writeln!(out, "{}.", counted(count as u64, "finding"))?,
+        let unrecordable: usize = self.traces.iter().map(|(_, checked)| checked.coverage.unrecordable).sum();
+        match (self.entries.len(), self.hidden()) {
+            (0, Some((name, why))) => {
+                writeln!(out, "Incomplete: {name} {why}. Nothing was found in what was recorded.")?
+            }
+            (0, None) if unrecordable > 0 => {
+                let launches = counted(unrecordable as u64, "launch");
+                writeln!(out, "No findings in what was recorded, but {launches} could not be recorded.")?;
+            }
+            (0, None) => writeln!(out, "No findings.")?,
+            (count, _) => writeln!(out, "{}.", counted(count as u64, "finding"))?,
+        }
+        if self.left_out > 0 {
+            writeln!(out, "--kind leaves out {}.", counted(self.left_out as u64, "finding"))?;
         }
         for (name, checked) in self.traces {
             writeln!(out, "Covered in {name}: {}", checked.coverage)?;
-            checked.faults.iter().try_for_each(|fault| writeln!(out, "  {fault}, which no finding explains"))?;
+            if let Some(code) = checked.exit_code.filter(|code| *code != 0) {
+                writeln!(out, "  the program exited with status {code}")?;
+            }
         }
         writeln!(out, "{BOUNDS_NOTE}")
     }

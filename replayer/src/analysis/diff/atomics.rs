@@ -1,8 +1,6 @@
 //! What the atomics of a launch do to global memory between them, whatever their order.
 
-use std::ops::Range;
-
-use gtrace_format::model::{AccessKind, Space, WarpIndex};
+use gtrace_format::model::{AccessKind, Space};
 use gtrace_format::stream::{MemoryEvent, Observer};
 use rustc_hash::FxHashMap;
 
@@ -46,9 +44,9 @@ impl Observer for Ends<'_> {
 }
 
 /// The change to each place that atomics touched, if the trace knows them all.
-fn effect(side: &Side, warps: &[Range<WarpIndex>]) -> Result<Option<Vec<Change>>> {
+fn effect(side: &Side) -> Result<Option<Vec<Change>>> {
     let mut ends = Ends { code: side.code, found: FxHashMap::default(), left: FxHashMap::default() };
-    for index in warps.iter().cloned().flatten() {
+    for index in side.warps().into_iter().flatten() {
         let Some(stream) = side.stream(index)? else { continue };
         let mut player = stream.player(0)?;
         while player.peek().is_some() {
@@ -65,8 +63,8 @@ fn effect(side: &Side, warps: &[Range<WarpIndex>]) -> Result<Option<Vec<Change>>
     Ok(places)
 }
 
-/// Whether the atomics of these warps are known to start from the same memory in both runs, and to leave the same.
-pub fn have_one_effect(sides: &[Side; 2], warps: &[Range<WarpIndex>]) -> Result<bool> {
-    let (ours, theirs) = rayon::join(|| effect(&sides[0], warps), || effect(&sides[1], warps));
-    Ok(ours?.zip(theirs?).is_some_and(|(ours, theirs)| ours == theirs))
+/// Whether the atomics start from the same memory in both runs, and leave the same. `None` if a trace lacks a value.
+pub fn have_one_effect(sides: &[Side; 2]) -> Result<Option<bool>> {
+    let (ours, theirs) = rayon::join(|| effect(&sides[0]), || effect(&sides[1]));
+    Ok(ours?.zip(theirs?).map(|(ours, theirs)| ours == theirs))
 }

@@ -183,7 +183,7 @@ impl<'a> Reader<'a> {
         for (lane, op, address) in seen.stores.into_iter().filter(|(lane, ..)| mask >> lane & 1 == 1) {
             let Op::Access(access) = &instruction.ops[op] else { continue };
             let pointer = code.stack_pointer.and_then(|slot| player.state().get(FunctionId(0), slot, lane));
-            if access.atomic.is_some() || pointer.is_some_and(|pointer| pointer.abs_diff(address) < 1 << 23) {
+            if watch.updates || pointer.is_some_and(|pointer| pointer.abs_diff(address) < 1 << 23) {
                 continue;
             }
             for (value, element) in access.values.iter().zip(0u64..) {

@@ -5,7 +5,7 @@ mod code;
 mod events;
 mod threads;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 
 use gtrace_format::Trace;
@@ -15,10 +15,11 @@ use rayon::prelude::*;
 use self::code::Code;
 use self::events::{Act, Depth, Event};
 use self::threads::{Parting, Side, compare_warp};
-use super::coverage::{Coverage, counted, frames_by_launch, lacks_end};
+use super::coverage::{Coverage, counted};
+use super::ending::{ended_well, ending, lacks_end, was_interrupted};
 use super::flow::PerProgram;
-use super::{BOUNDS_NOTE, Line, Shown, replay_command, thread_name};
-use crate::timeline::{LaneId, Position, Result, Timeline, merged};
+use super::{BOUNDS_NOTE, Conclusion, Line, Shown, edit_warning, replay_command, thread_name};
+use crate::timeline::{LaneId, Position, Result, Timeline};
 
 /// The most launches that are described, and the most lines for each.
 const LISTED_LAUNCHES: usize = 5;
@@ -57,6 +58,14 @@ pub struct Diff {
     shallow_pairs: u64,
     /// The pairs in which atomics came in another order, with no effect.
     reordered_pairs: u64,
+    /// The pairs in which no thread was compared, since a trace lacks the launch or its blocks.
+    skipped_pairs: u64,
+    /// What each run ended with, if both traces say so and one of the runs did not end well.
+    endings: Option<[String; 2]>,
+    /// Whether each run was stopped from outside.
+    interrupted: [bool; 2],
+    /// The source files that were changed after their code was built, in either run.
+    edited_sources: BTreeSet<String>,
 }
 
 fn program<'a>(side: &Side<'a>) -> &'a Program {
@@ -164,8 +173,21 @@ impl Diff {
         let traces = timelines.map(|timeline| &**timeline.trace());
         let coverage = [Coverage::of(traces[0])?, Coverage::of(traces[1])?];
         let (differing, unpaired) = Default::default();
-        let mut diff =
-            Self { names, coverage, differing, unpaired, pairs: 0, threads: 0, shallow_pairs: 0, reordered_pairs: 0 };
+        let endings = ending(traces[0]).zip(ending(traces[1])).filter(|_| !traces.into_iter().all(ended_well));
+        let mut diff = Self {
+            names,
+            coverage,
+            differing,
+            unpaired,
+            pairs: 0,
+            threads: 0,
+            shallow_pairs: 0,
+            reordered_pairs: 0,
+            skipped_pairs: 0,
+            endings: endings.map(Into::into),
+            interrupted: traces.map(was_interrupted),
+            edited_sources: traces.iter().flat_map(|trace| trace.edited_sources.clone()).collect(),
+        };
         let code = timelines.map(|timeline| {
             let mut code = PerProgram::default();
             for (launch, program) in timeline.launches() {
@@ -178,7 +200,7 @@ impl Diff {
         let mut waiting = BTreeMap::<_, VecDeque<_>>::new();
         comparable(traces[1], traces[0])
             .for_each(|launch| waiting.entry(kernel(launch)).or_default().push_back(launch));
-        let (frames, mut same_code) = (frames_by_launch(traces[0]), BTreeMap::new());
+        let mut same_code = BTreeMap::new();
         for ours in comparable(traces[0], traces[1]) {
             let Some(theirs) = waiting.get_mut(&kernel(ours)).and_then(VecDeque::pop_front) else {
                 diff.unpaired.push(format!(
@@ -189,20 +211,20 @@ impl Diff {
                 ));
                 continue;
             };
-            let mut found = ByLine::new();
-            if let (Some(a), Some(b), Some(frames)) =
-                (code[0].get(&ours.program), code[1].get(&theirs.program), frames.get(&ours.number))
-            {
+            let (mut found, pairs_before) = (ByLine::new(), diff.pairs);
+            let mut remarks = remarks(timelines, [ours, theirs], &diff.names);
+            if let (Some(a), Some(b)) = (code[0].get(&ours.program), code[1].get(&theirs.program)) {
                 let sides = [Side::new(timelines[0], ours, a), Side::new(timelines[1], theirs, b)];
                 let is_same = || Code::is_same(sides.each_ref().map(|side| (side.code, program(side))));
                 let is_same = *same_code.entry((ours.program, theirs.program)).or_insert_with(is_same);
                 let depth =
                     if is_same && (ours.native || ours.block == theirs.block) { Depth::Values } else { Depth::Stores };
-                found = diff.compare(&sides, depth, frames)?;
+                found = diff.compare(&sides, depth)?;
+                remarks.extend(diff.compare_wholes(&sides, depth)?);
             }
+            diff.skipped_pairs += u64::from(diff.pairs == pairs_before);
             let mut differences: Vec<_> = found.into_values().collect();
             differences.sort_by_key(|difference| difference.order);
-            let remarks = remarks(timelines, [ours, theirs], &diff.names);
             if !differences.is_empty() || !remarks.is_empty() {
                 let other = if ours.number == theirs.number {
                     String::new()
@@ -224,14 +246,27 @@ impl Diff {
         Ok(diff)
     }
 
-    /// Compares the warps that these frames of the first run hold.
-    fn compare(&mut self, sides: &[Side; 2], depth: Depth, frames: &[usize]) -> Result<ByLine> {
-        let trace = sides[0].timeline.trace();
-        let mut warps = Vec::new();
-        for frame in frames {
-            warps.extend(trace.chunks(*frame)?.headers.iter().map(|header| header.warp..header.warp + 1));
+    /// What differs between two launches that are both whole, and that comparing their threads one by one misses.
+    fn compare_wholes(&self, sides: &[Side; 2], depth: Depth) -> Result<Option<String>> {
+        let is_whole =
+            |side: usize| self.coverage[side].held.get(&sides[side].launch.number).is_some_and(|held| held.complete);
+        if !is_whole(0) || !is_whole(1) {
+            return Ok(None);
         }
-        let warps = merged(warps);
+        let [first, second] = &self.names;
+        if sides[0].launch.native {
+            let [ours, theirs] = sides.each_ref().map(|side| side.warps().into_iter().flatten().count() as u64);
+            return Ok((ours != theirs)
+                .then(|| format!("it has {} in {first}, but {theirs} in {second}", counted(ours, "thread"))));
+        }
+        let has_atomics = || sides.iter().any(|side| side.code.watches.iter().any(|watch| watch.updates));
+        let differ = depth == Depth::Stores && has_atomics() && atomics::have_one_effect(sides)? == Some(false);
+        Ok(differ.then(|| format!("its atomics find or leave other values in {first} than in {second}")))
+    }
+
+    /// Compares the warps that the first run holds.
+    fn compare(&mut self, sides: &[Side; 2], depth: Depth) -> Result<ByLine> {
+        let warps = sides[0].warps();
         let compared = warps.par_iter().cloned().flatten().map(|warp| {
             let (threads, partings) = compare_warp(sides, depth, warp)?;
             let by_line = |partings: Vec<_>| {
@@ -246,7 +281,7 @@ impl Diff {
         let (threads, mut found, at_atomics) =
             compared.try_reduce(Default::default, |a, b| Ok((a.0 + b.0, join(a.1, b.1), join(a.2, b.2))))?;
         if !at_atomics.is_empty() {
-            if atomics::have_one_effect(sides, &warps)? {
+            if atomics::have_one_effect(sides)? == Some(true) {
                 self.reordered_pairs += u64::from(found.is_empty());
             } else {
                 found = join(found, at_atomics);
@@ -258,9 +293,25 @@ impl Diff {
         Ok(found)
     }
 
-    /// Whether the runs agree in all that both traces hold.
-    pub fn is_empty(&self) -> bool {
-        self.differing.is_empty() && self.unpaired.is_empty()
+    /// Why finding no difference does not show that the runs agree, if it does not.
+    fn hidden(&self) -> Option<String> {
+        let of_run = |side: usize| {
+            let stopped = self.interrupted[side].then_some("was stopped before the program's end");
+            Some(format!("{} {}", self.names[side], self.coverage[side].hidden.as_deref().or(stopped)?))
+        };
+        of_run(0)
+            .or_else(|| of_run(1))
+            .or_else(|| (self.threads == 0).then(|| "no thread is in both traces".to_owned()))
+    }
+
+    /// What the comparison comes to.
+    pub fn conclusion(&self) -> Conclusion {
+        let end_alike = self.endings.as_ref().is_none_or(|[ours, theirs]| ours == theirs);
+        match self.hidden() {
+            _ if !self.differing.is_empty() || !self.unpaired.is_empty() || !end_alike => Conclusion::Found,
+            Some(_) => Conclusion::Incomplete,
+            None => Conclusion::Clear,
+        }
     }
 }
 
@@ -270,7 +321,13 @@ impl fmt::Display for Diff {
             0 => Ok(()),
             rest => writeln!(out, "... and {rest} more {what}"),
         };
-        for Differing { title, remarks, differences } in self.differing.iter().take(LISTED_LAUNCHES) {
+        let listed = || self.differing.iter().take(LISTED_LAUNCHES);
+        let shown = listed().flat_map(|launch| launch.differences.iter().take(LISTED_LINES));
+        let paths: BTreeSet<_> = shown.map(|difference| &difference.line.path).collect();
+        for path in paths.into_iter().filter(|path| self.edited_sources.contains(*path)) {
+            writeln!(out, "{}", edit_warning(path))?;
+        }
+        for Differing { title, remarks, differences } in listed() {
             match differences.iter().map(|difference| difference.threads).sum() {
                 0 => writeln!(out, "{title} differs")?,
                 threads => writeln!(out, "{title} differs in {}", counted(threads, "thread"))?,
@@ -295,8 +352,21 @@ impl fmt::Display for Diff {
         more(out, self.differing.len(), LISTED_LAUNCHES, "launches that differ")?;
         self.unpaired.iter().take(LISTED_LAUNCHES).try_for_each(|launch| writeln!(out, "{launch}"))?;
         more(out, self.unpaired.len(), LISTED_LAUNCHES, "launches that only one run made")?;
-        if self.is_empty() {
-            writeln!(out, "No differences.")?;
+        match (self.conclusion(), self.hidden()) {
+            (Conclusion::Found, _) => {}
+            (_, Some(why)) => writeln!(out, "Incomplete: {why}. Nothing differs in what could be compared.")?,
+            _ if self.skipped_pairs > 0 => {
+                let launches = counted(self.skipped_pairs, "launch");
+                writeln!(out, "No differences in what both traces hold, but {launches} could not be compared.")?;
+            }
+            _ => writeln!(out, "No differences.")?,
+        }
+        match (&self.endings, &self.names) {
+            (Some([ours, theirs]), _) if ours == theirs => writeln!(out, "Both runs end with {ours}.")?,
+            (Some([ours, theirs]), [first, second]) => {
+                writeln!(out, "The run ends with {ours} in {first}, but with {theirs} in {second}.")?
+            }
+            (None, _) => {}
         }
         writeln!(out, "Compared {} in {}.", counted(self.threads, "thread"), counted(self.pairs, "launch"))?;
         if self.shallow_pairs > 0 {

@@ -63,6 +63,11 @@ impl<'a> Side<'a> {
         }
     }
 
+    /// The warps that were recorded.
+    pub fn warps(&self) -> Vec<Range<WarpIndex>> {
+        self.timeline.warps(self.launch.number)
+    }
+
     /// A warp's stream, if it was recorded.
     pub fn stream(&self, index: WarpIndex) -> Result<Option<Stream<'a>>> {
         match self.timeline.stream(WarpId { launch: self.launch.number, index }) {
@@ -71,8 +76,10 @@ impl<'a> Side<'a> {
         }
     }
 
+    /// A reader of a warp, unless the trace lacks its start: no later event can be paired without that.
     fn reader(&self, index: WarpIndex, depth: Depth) -> Result<Option<Reader<'a>>> {
-        self.stream(index)?.map(|stream| Reader::new(stream, self.code, depth)).transpose()
+        let reader = self.stream(index)?.map(|stream| Reader::new(stream, self.code, depth)).transpose()?;
+        Ok(reader.filter(|reader| reader.ended.is_none()))
     }
 }
 

@@ -65,6 +65,9 @@ fn origin(it: &mut Interpreter, mut text: &str, out: &mut Console) -> Result<()>
     }
     let mut table = vec![["Line", "Thread", "Position", "Value", "Source"].map(String::from).to_vec()];
     for row in found.rows.iter().take(it.settings.max_rows) {
+        if let Some(warning) = it.sources.warning(it.session.trace(), &row.line.path) {
+            writeln!(out, "{warning}")?;
+        }
         let value = row.value.map_or("<unavailable>".to_owned(), |value| value.to_string());
         let (line, source) = (out.paint(Ink::File, &row.line), source_text(it, row, out));
         table.push(vec![line, row.thread.clone(), row.position.to_string(), value, source]);

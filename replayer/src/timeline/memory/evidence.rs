@@ -14,7 +14,7 @@ use crate::timeline::{Direction, Moment, Result, Timeline};
 /// The accesses to one byte that lie nearest to a moment, within its era.
 #[derive(Clone, Copy)]
 pub(super) struct Evidence {
-    /// The last store. In a process it is only looked for if it is also the last access: loads there are in exact order.
+    /// The last store. The value of a process's memory needs none behind a load, since loads there are in exact order.
     pub stored: Option<Shown>,
     /// The last access.
     pub last: Option<Shown>,
@@ -189,16 +189,17 @@ impl Timeline {
     }
 
     /// Whether the last store must be known too when this is the last access.
-    pub(super) fn needs_store(&self, last: &Shown) -> bool {
-        last.access.kind == AccessKind::Load && !self.is_native(last.access.moment.warp.launch)
+    pub(super) fn needs_store(&self, last: &Shown, need: Need) -> bool {
+        last.access.kind == AccessKind::Load
+            && (need == Need::Writer || !self.is_native(last.access.moment.warp.launch))
     }
 
     /// For each byte of an era, the last store and the last access before a moment, as [`Evidence`] has them.
-    pub(super) fn past(&self, owner: Owner, era: &Era, now: Moment) -> Result<Vec<[Option<Shown>; 2]>> {
+    pub(super) fn past(&self, owner: Owner, era: &Era, now: Moment, need: Need) -> Result<Vec<[Option<Shown>; 2]>> {
         let nearest =
             |kinds| self.nearest_accesses(owner, &era.range, era.window.start..now, Direction::Backward, kinds);
         let last = nearest(Kinds::Any)?.bytes;
-        let stored = if last.iter().flatten().any(|last| self.needs_store(last)) {
+        let stored = if last.iter().flatten().any(|last| self.needs_store(last, need)) {
             nearest(Kinds::Stores)?.bytes
         } else {
             last.iter().map(|last| last.filter(|last| last.access.kind == AccessKind::Store)).collect()
@@ -222,7 +223,7 @@ impl Timeline {
         let end = address.saturating_add(size);
         while address < end {
             let era = self.era(owner, address..end.min(Page::of(owner.space(), address).range().end), now, true)?;
-            let (past, future) = (self.past(owner, &era, now)?, self.future(owner, &era, now)?);
+            let (past, future) = (self.past(owner, &era, now, need)?, self.future(owner, &era, now)?);
             let mut judge = Judge::new(self, owner, &era, now, need);
             for (index, ([stored, last], next)) in past.into_iter().zip(future).enumerate() {
                 each(judge.verdict(index, Evidence { stored, last, next })?);

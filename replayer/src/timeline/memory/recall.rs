@@ -161,10 +161,11 @@ impl<'t> Recall<'t> {
         if era.range != range {
             return Ok(false);
         }
-        let lacks_past =
-            |index: usize| stored[index].is_none() && last[index].is_none_or(|last| timeline.needs_store(&last));
+        let lacks_past = |index: usize| {
+            stored[index].is_none() && last[index].is_none_or(|last| timeline.needs_store(&last, Need::Value))
+        };
         if past.is_none() && (0..out.len()).any(lacks_past) {
-            *past = Some(timeline.past(owner, era, window.start)?);
+            *past = Some(timeline.past(owner, era, window.start, Need::Value)?);
         }
         if future.is_none() && next.iter().any(Option::is_none) {
             *future = Some(timeline.future(owner, era, window.end)?);
