@@ -9,6 +9,7 @@ use gtrace_format::model::{Crash, Ending, HostFrame, Launch};
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::{Value, json};
 
+use crate::disclosure;
 use crate::ending::Ended;
 
 /// The most launches that the text lists.
@@ -30,10 +31,6 @@ fn instructions(trace: &Trace) -> (u64, u64) {
     trace.frames.iter().fold((0, 0), |(warp, lane), frame| {
         (frame.warp_instructions.saturating_add(warp), frame.lane_instructions.saturating_add(lane))
     })
-}
-
-fn snapshot_bytes(trace: &Trace) -> u64 {
-    trace.snapshots.iter().map(|snapshot| snapshot.bytes.len() as u64).sum()
 }
 
 fn to_json(trace: &Trace, bytes: u64) -> Value {
@@ -74,7 +71,8 @@ fn to_json(trace: &Trace, bytes: u64) -> Value {
         "launches": trace.launches.values().map(|each| launch(each)).collect::<Vec<_>>(),
         "command": trace.recording.command,
         "sources": trace.sources.keys().collect::<Vec<_>>(),
-        "snapshot_bytes": snapshot_bytes(trace),
+        "snapshot_bytes": disclosure::snapshot_bytes(trace),
+        "kept_env": trace.environment.as_ref().map(|environment| &environment.kept),
     })
 }
 
@@ -145,18 +143,6 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
             writeln!(out, "  ... {} more; --json lists all", skipped.len())?;
         }
     }
-    writeln!(out, "Sharing this file discloses:")?;
-    writeln!(out, "  the command line, the code that ran, its symbols and paths, and the host's stack at each launch")?;
-    writeln!(out, "  the arguments of each recorded launch, and every value that a recorded thread loaded or stored")?;
-    writeln!(out, "  {} of memory snapshots", HumanBytes(snapshot_bytes(&trace)))?;
-    writeln!(
-        out,
-        "  the text of {} source file{}",
-        trace.sources.len(),
-        if trace.sources.len() == 1 { "" } else { "s" }
-    )?;
-    for (path, text) in &trace.sources {
-        writeln!(out, "    {path} ({})", HumanBytes(text.len() as u64))?;
-    }
+    disclosure::write(&trace, &mut out)?;
     Ok(0)
 }

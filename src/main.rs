@@ -3,6 +3,7 @@
 mod check;
 mod dap;
 mod diff;
+mod disclosure;
 mod doctor;
 mod ending;
 mod generate;

@@ -68,6 +68,9 @@ pub struct Args {
     /// How much memory to keep beyond what the kernels touched
     #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = size)]
     snapshot: u64,
+    /// Keep this environment variable's value; all others, and their copies, print as <withheld>; repeatable
+    #[arg(long, value_name = "NAME", value_parser = variable_name)]
+    keep_env: Vec<String>,
     /// Also log the values that could be computed, for `gtrace verify` to compare
     #[arg(long)]
     full: bool,
@@ -87,6 +90,14 @@ pub struct Args {
 
 fn size(text: &str) -> Result<u64, parse_size::Error> {
     parse_size::Config::new().with_binary().parse_size(text)
+}
+
+fn variable_name(text: &str) -> anyhow::Result<String> {
+    anyhow::ensure!(
+        !text.is_empty() && !text.contains('='),
+        "give the name of a variable alone, as in --keep-env HOME"
+    );
+    Ok(text.to_owned())
 }
 
 fn duration(text: &str) -> anyhow::Result<Duration> {
@@ -114,6 +125,7 @@ pub fn run(args: Args) -> u8 {
         max_size: args.max_size,
         timeout: args.timeout,
         snapshot: args.snapshot,
+        keep_env: args.keep_env,
         full: args.full,
         no_source: args.no_source,
         seed: args.seed,

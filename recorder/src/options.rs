@@ -155,6 +155,8 @@ pub struct Options {
     pub timeout: Option<Duration>,
     /// The most bytes of untouched memory that a trace keeps.
     pub snapshot: u64,
+    /// The environment variables whose values a trace of native threads may hold.
+    pub keep_env: Vec<String>,
     /// Log computed values too.
     pub full: bool,
     /// Leave source text out.
@@ -184,6 +186,9 @@ impl Options {
         } else {
             if !is_cpu {
                 note(&cpu_options, "on this backend: it is for --backend cpu");
+            }
+            if !is_native {
+                note(&[("--keep-env", !self.keep_env.is_empty())], "on this backend: kernels have no environment");
             }
             if is_native {
                 note(&[("--block", has_blocks)], "on this backend: a native program has no blocks");

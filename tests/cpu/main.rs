@@ -8,6 +8,7 @@ mod input;
 mod oracle;
 mod programs;
 mod replay;
+mod secrets;
 #[path = "../support/mod.rs"]
 mod support;
 mod zoo;

@@ -127,6 +127,22 @@ impl Batch {
         self.push(chunk.header.clone(), chunk.body().to_vec(), lane_instructions, executed);
     }
 
+    /// Its chunks and their bodies, in the order that they were added.
+    pub fn chunks(&self) -> &[(ChunkHeader, Vec<u8>)] {
+        &self.chunks
+    }
+
+    /// Gives one of its [`chunks`](Self::chunks) another body, which has the same runs.
+    pub fn replace(&mut self, index: usize, body: Vec<u8>) {
+        self.bytes = self.bytes - self.chunks[index].1.len() + body.len();
+        self.chunks[index].1 = body;
+    }
+
+    /// The instructions that its chunks ran. Some may come more than once.
+    pub fn executed(&self) -> impl Iterator<Item = InstructionId> {
+        self.executed.iter().cloned().flatten().map(InstructionId)
+    }
+
     /// Whether it has no chunks.
     pub fn is_empty(&self) -> bool {
         self.chunks.is_empty()

@@ -14,8 +14,8 @@ use super::{Chunks, Record, Summary, wrapping};
 use crate::FORMAT_VERSION;
 use crate::error::{Error, Result, at_most};
 use crate::model::{
-    Crash, Ending, Event, Launch, LaunchEnd, LaunchNumber, Outcome, Program, ProgramId, Recording, Snapshot,
-    UnplacedFault,
+    Crash, Ending, Environment, Event, Launch, LaunchEnd, LaunchNumber, Outcome, Program, ProgramId, Recording,
+    Snapshot, UnplacedFault,
 };
 use crate::stream::bytes::{Input, word};
 
@@ -39,6 +39,8 @@ pub struct Trace {
     pub crash: Option<Crash>,
     /// A fault that no launch has in its [`LaunchEnd`], since the recorder could not tell whose it was.
     pub unplaced_fault: Option<UnplacedFault>,
+    /// What is withheld of the environment. Without it, native threads hold whatever they read of that.
+    pub environment: Option<Environment>,
     /// The programs.
     pub programs: BTreeMap<ProgramId, Arc<Program>>,
     /// The text of each embedded source file, by its path.
@@ -84,6 +86,7 @@ impl Trace {
             outcome: Outcome { ending: Ending::Truncated, exit_code: None, signal: None },
             crash: None,
             unplaced_fault: None,
+            environment: None,
             programs: BTreeMap::new(),
             sources: BTreeMap::new(),
             edited_sources: BTreeSet::new(),
@@ -130,6 +133,7 @@ impl Trace {
             Record::Event(event) => self.events.push(event),
             Record::Outcome(outcome) => self.outcome = outcome,
             Record::Crash(crash) => self.crash = Some(crash),
+            Record::Environment(environment) => self.environment = Some(environment),
             Record::EditedSource(path) => drop(self.edited_sources.insert(path)),
             Record::UnplacedFault(fault) => self.unplaced_fault = Some(fault),
         }

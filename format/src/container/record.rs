@@ -7,7 +7,8 @@ use super::budget::Budget;
 use super::frame::{deserialize, serialize};
 use crate::error::Result;
 use crate::model::{
-    Crash, Event, Launch, LaunchEnd, Outcome, Program, ProgramId, Recording, Snapshot, Source, UnplacedFault,
+    Crash, Environment, Event, Launch, LaunchEnd, Outcome, Program, ProgramId, Recording, Snapshot, Source,
+    UnplacedFault,
 };
 use crate::stream::bytes::{Input, put_section};
 
@@ -38,11 +39,13 @@ pub enum Record {
     EditedSource(#[serde(deserialize_with = "crate::model::clean")] String),
     /// A fault whose launch is not known.
     UnplacedFault(UnplacedFault),
+    /// What is withheld of the environment.
+    Environment(Environment),
 }
 
 impl Record {
     /// How many kinds of record this version knows.
-    const KINDS: u32 = 11;
+    const KINDS: u32 = 12;
 
     /// Appends the record: its length, its tag and its fields.
     pub(super) fn put(&self, out: &mut Vec<u8>) {

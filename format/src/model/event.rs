@@ -20,6 +20,14 @@ pub struct Recording {
     pub sliced: bool,
 }
 
+/// Says that the trace's native threads withhold the values of the program's environment variables, and their copies.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Environment {
+    /// The variables whose values the user chose to keep.
+    #[serde(deserialize_with = "clean_all")]
+    pub kept: Vec<String>,
+}
+
 /// The text of a source file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
@@ -71,6 +79,8 @@ pub enum EventKind {
     Spared,
     /// A [`Write`](Self::Write) that copied the range from other global memory: at this address, or 0 if that is not known.
     Copy(u64),
+    /// It did nothing. A snapshot at this stamp leaves the range out, since it holds withheld bytes.
+    Withheld,
 }
 
 /// One of the host's doings, in the order that it made them.

@@ -11,7 +11,7 @@ mod symbols;
 mod text;
 mod validate;
 
-pub use event::{AllocationKind, Crash, Ending, Event, EventKind, Outcome, Recording, Snapshot, Source};
+pub use event::{AllocationKind, Crash, Ending, Environment, Event, EventKind, Outcome, Recording, Snapshot, Source};
 pub use fault::UnplacedFault;
 pub use ids::{FileId, FunctionId, InstructionId, LaunchNumber, Mask, ProgramId, ScopeId, TypeId, WarpIndex, lanes};
 pub use launch::{Argument, Backend, Dim3, Fault, HostFrame, Launch, LaunchEnd};

@@ -18,7 +18,7 @@ const PAGE_BYTES: usize = 4 << 10;
 /// The data of one site in the chunk being built. Every execution of the site adds exactly one entry.
 #[derive(Default)]
 pub struct Column {
-    bytes: Vec<u8>,
+    pub(super) bytes: Vec<u8>,
     previous: u64,
 }
 
@@ -46,7 +46,7 @@ impl Column {
     /// Adds the memory that one execution of an `Op::Regions` touched.
     pub fn regions(&mut self, regions: &[Region]) {
         put_varint(&mut self.bytes, regions.len() as u64);
-        regions.iter().for_each(|region| region.encode(&mut self.bytes));
+        regions.iter().for_each(|region| region.encode(&[], &mut self.bytes));
     }
 }
 

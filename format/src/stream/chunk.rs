@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::bytes::{Input, put_section, put_varint, unzigzag};
+use super::withheld::Amendment;
 use super::{MAX_CHUNK_COLUMNS, MAX_CHUNK_STEPS};
 use crate::error::{Error, Result, at_most, within};
 use crate::model::{AccessKind, InstructionId, Launch, Mask, Program, Space, WarpIndex};
@@ -75,21 +76,37 @@ pub struct Region<'a> {
 
 const SPACES: [Space; 5] = [Space::Global, Space::Shared, Space::Local, Space::Parameter, Space::Generic];
 
+/// In a region's flags: a bitmap of the withheld bytes follows the data.
+const HAS_WITHHELD: u8 = 0x20;
+
 impl<'a> Region<'a> {
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        out.push(self.lane);
-        out.push((self.space as u8) << 2 | u8::from(self.bytes.is_some()) << 1 | self.kind as u8);
+    /// Appends the region, less the bytes of its contents at the offsets in `withheld`.
+    pub(super) fn encode(&self, withheld: &[usize], out: &mut Vec<u8>) {
+        let flags = (self.space as u8) << 2 | u8::from(self.bytes.is_some()) << 1 | self.kind as u8;
+        out.extend([self.lane, if withheld.is_empty() { flags } else { flags | HAS_WITHHELD }]);
         put_varint(out, self.address);
         put_varint(out, self.size);
+        let data = out.len();
         out.extend_from_slice(self.bytes.unwrap_or_default());
+        let bitmap = out.len();
+        if !withheld.is_empty() {
+            out.resize(bitmap + (bitmap - data).div_ceil(8), 0);
+        }
+        for offset in withheld {
+            out[data + offset] = 0;
+            out[bitmap + offset / 8] |= 1 << (offset % 8);
+        }
     }
 
-    pub(super) fn decode(input: &mut Input<'a>) -> Result<Self> {
+    /// Reads a region. With it comes the bitmap of its withheld bytes, which is empty if it has none.
+    pub(super) fn decode(input: &mut Input<'a>) -> Result<(Self, &'a [u8])> {
         let (lane, flags, address, size) = (input.byte()?, input.byte()?, input.varint()?, input.varint()?);
-        within("address space", usize::from(flags >> 2), SPACES.len())?;
+        let space = usize::from((flags & !HAS_WITHHELD) >> 2);
+        within("address space", space, SPACES.len())?;
         let kind = if flags & 1 == 0 { AccessKind::Load } else { AccessKind::Store };
         let bytes = if flags & 2 == 0 { None } else { Some(input.take(size as usize)?) };
-        Ok(Self { lane, kind, space: SPACES[usize::from(flags >> 2)], address, size, bytes })
+        let covered = bytes.filter(|_| flags & HAS_WITHHELD != 0).map_or(0, <[u8]>::len);
+        Ok((Self { lane, kind, space: SPACES[space], address, size, bytes }, input.take(covered.div_ceil(8))?))
     }
 }
 
@@ -167,6 +184,7 @@ pub struct Chunk {
     pub(super) opening: Range<usize>,
     pub(super) columns: Vec<Range<usize>>,
     pub(super) column_of: FxHashMap<Site, u32>,
+    pub(super) amendments: Vec<Amendment>,
 }
 
 /// Lays out a chunk's body. Columns come in the order of their sites.
@@ -205,13 +223,17 @@ impl Chunk {
             column_of.insert(Site::new(InstructionId(instruction), input.varint()? as u16 as usize), index as u32);
             columns.push(section(&mut input)?);
         }
+        if !input.0.is_empty() && launch.width != 1 {
+            return Err(Error::Malformed("a warp of several lanes has amendments"));
+        }
+        let amendments = Amendment::decode_all(input, program.lane_slots)?;
         if let Finish::Stopped(places) = &header.finish {
             for (instruction, mask) in places {
                 within("instruction", instruction.index(), program.instructions.len())?;
                 check_mask(*mask, launch.lanes_of(header.warp))?;
             }
         }
-        Ok(Self { header, runs, segments, body, opening, columns, column_of })
+        Ok(Self { header, runs, segments, body, opening, columns, column_of, amendments })
     }
 
     /// The run that holds a step of the stream, and how far into it that is. Past the end, the number of runs.
@@ -232,7 +254,8 @@ impl Chunk {
 
     /// Roughly how much memory the chunk takes.
     pub fn footprint(&self) -> usize {
-        self.body.len() + size_of_val(&self.runs[..]) + size_of_val(&self.segments[..]) + 40 * self.columns.len()
+        let decoded = size_of_val(&self.runs[..]) + size_of_val(&self.segments[..]) + size_of_val(&self.amendments[..]);
+        self.body.len() + decoded + 40 * self.columns.len()
     }
 }
 

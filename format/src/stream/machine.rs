@@ -6,7 +6,7 @@ use super::bytes::{Input, unzigzag};
 use super::selection::bit;
 use super::state::{DeferredCall, launch_constant, launch_row};
 use super::vector::{bounds, set_lanes, vectorised};
-use super::{Chunk, MAX_WIDTH, MemoryEvent, Mismatch, Observer, Region, Site, Step, WarpState, evaluate, rows};
+use super::{Chunk, MAX_WIDTH, Masked, MemoryEvent, Mismatch, Observer, Region, Site, Step, WarpState, evaluate, rows};
 use crate::error::{Error, Result};
 use crate::model::{
     Access, Bank, FunctionId, Instruction, InstructionId, Launch, Mask, Op, Operand, Program, Recipe, Slot, Space,
@@ -21,6 +21,8 @@ pub(super) struct Machine {
     pub state: WarpState,
     /// For each column, the next byte and, in a warp of one lane, the last value.
     pub columns: Vec<(usize, u64)>,
+    /// How many of the chunk's amendments have been made.
+    pub amended: usize,
     /// The function of the last instruction, and the first row of its frame slots.
     frame: Option<(FunctionId, usize)>,
     /// A call that is not on the stacks yet. Most calls of kernels return before anyone looks, and so never get there.
@@ -62,7 +64,7 @@ impl Machine {
         let warp = chunk.header.warp;
         let columns = chunk.columns.iter().map(|range| (range.start, 0)).collect();
         let scratch = (Box::new([[0; MAX_WIDTH]; 4]), Vec::new());
-        Ok(Self { launch, warp, state, columns, frame: None, deferred: None, scratch, spare: [None; 3] })
+        Ok(Self { launch, warp, state, columns, amended: 0, frame: None, deferred: None, scratch, spare: [None; 3] })
     }
 
     /// Stands at the start of another chunk of the launch.
@@ -71,6 +73,7 @@ impl Machine {
             [] => self.state.reset(),
             opening => self.state = WarpState::decode(Input(opening), program, &self.launch)?,
         }
+        self.amended = 0;
         self.columns.clear();
         self.columns.extend(chunk.columns.iter().map(|range| (range.start, 0)));
         (self.warp, self.frame, self.deferred, self.spare) = (chunk.header.warp, None, None, [None; 3]);
@@ -131,15 +134,41 @@ impl Machine {
             if ops != 0 || self.state.entering & first.mask != 0 {
                 let (index, id) = (first.index + nth as u64, InstructionId(first.instruction.0 + nth as u32));
                 self.state.uncounted.1 = counted + nth as u64;
-                self.execute::<WIDTH>(instruction, ops, Step { index, instruction: id, ..first }, context)?;
+                self.execute::<WIDTH, false>(instruction, ops, Step { index, instruction: id, ..first }, context)?;
             }
         }
         self.state.uncounted.1 = counted + instructions.len() as u64;
         Ok(())
     }
 
+    /// Like [`run`](Self::run) in a warp of one lane, for one instruction that has amendments.
+    pub fn run_amended(
+        &mut self,
+        instruction: &Instruction,
+        selected: Option<&[u64]>,
+        step: Step,
+        context: &mut Context,
+    ) -> Result<()> {
+        self.amend(context.chunk, step, 0);
+        self.execute::<1, true>(instruction, selected.map_or(u64::MAX, |selected| selected[0]), step, context)?;
+        self.amend(context.chunk, step, usize::MAX);
+        self.state.uncounted.1 += 1;
+        Ok(())
+    }
+
+    /// Makes the amendments that come before the op with this index.
+    fn amend(&mut self, chunk: &Chunk, step: Step, op: usize) {
+        let now = (step.index - chunk.header.first_step, op);
+        while let Some(next) = chunk.amendments.get(self.amended)
+            && (u64::from(next.step), next.op as usize) <= now
+        {
+            self.state.set_masked(next.slot, next.value);
+            self.amended += 1;
+        }
+    }
+
     #[inline(always)]
-    fn execute<const WIDTH: usize>(
+    fn execute<const WIDTH: usize, const AMENDED: bool>(
         &mut self,
         instruction: &Instruction,
         ops: u64,
@@ -168,6 +197,9 @@ impl Machine {
             _ => step.mask,
         };
         for (index, op) in instruction.ops.iter().enumerate() {
+            if AMENDED {
+                self.amend(context.chunk, step, index);
+            }
             match op {
                 _ if ops & bit(index) == 0 => {}
                 Op::Compute(slot, recipe) if WIDTH == 1 => self.compute_one(*slot, recipe, active),
@@ -357,23 +389,61 @@ impl Machine {
                 bytes.truncate(bytes.len() - 8 + usize::from(access.element_bytes));
                 known &= has_value;
             }
-            let (bytes, count) = ((known >> lane & 1 == 1).then_some(&bytes[..]), self.state.count(lane));
-            let (kind, atomic) = (access.kind, access.atomic);
-            context.observer.memory(&MemoryEvent { step, op, lane, count, kind, space, address, size, bytes, atomic });
+            let (mut is_known, mut withheld) = (known >> lane & 1 == 1, None);
+            if !is_known && let Some(masked) = self.masked_contents(access) {
+                // The withheld bytes of a register may lie above those that the access takes.
+                match masked.iter().copied().collect() {
+                    Some(whole) => (bytes, is_known) = (whole, true),
+                    None => withheld = Some(masked),
+                }
+            }
+            context.observer.memory(&MemoryEvent {
+                step,
+                op,
+                lane,
+                count: self.state.count(lane),
+                kind: access.kind,
+                space,
+                address,
+                size,
+                bytes: is_known.then_some(&bytes[..]),
+                withheld: withheld.as_deref(),
+                atomic: access.atomic,
+            });
         }
         self.scratch.1 = bytes;
+    }
+
+    /// The contents of an access, if its values lack only withheld bytes.
+    fn masked_contents(&self, access: &Access) -> Option<Vec<Option<u8>>> {
+        if self.state.withheld.is_empty() {
+            return None;
+        }
+        let mut contents = Vec::new();
+        for &operand in &access.values {
+            let masked = match (operand, self.lane(operand, 0)) {
+                (_, (value, known)) if known & 1 == 1 => Masked::new(value, 0),
+                (Operand::Slot(slot), _) => self.state.withheld(slot)?,
+                _ => return None,
+            };
+            contents.extend_from_slice(&masked.bytes()[..access.element_bytes.into()]);
+        }
+        Some(contents)
     }
 
     fn regions(&mut self, step: Step, op: usize, context: &mut Context) -> Result<()> {
         let (column, mut input) = self.column(context.chunk, step, op)?;
         for _ in 0..input.count()? {
-            let Region { lane, kind, space, address, size, bytes } = Region::decode(&mut input)?;
+            let (Region { lane, kind, space, address, size, bytes }, bitmap) = Region::decode(&mut input)?;
             let lane = usize::from(lane);
             crate::error::within("lane", lane, self.state.width)?;
             let (space, address) = self.state.resolve(context.program, space, address, lane);
             let last = address.saturating_add(size.saturating_sub(1));
             if context.watching && size > 0 && context.observer.wants(kind, space, address, last) {
                 let (count, atomic) = (self.state.count(lane), None);
+                let shown = |(index, byte): (usize, &u8)| (bitmap[index / 8] >> (index % 8) & 1 == 0).then_some(*byte);
+                let withheld: Option<Vec<_>> =
+                    bytes.filter(|_| !bitmap.is_empty()).map(|bytes| bytes.iter().enumerate().map(shown).collect());
                 context.observer.memory(&MemoryEvent {
                     step,
                     op,
@@ -383,7 +453,8 @@ impl Machine {
                     space,
                     address,
                     size,
-                    bytes,
+                    bytes: bytes.filter(|_| bitmap.is_empty()),
+                    withheld: withheld.as_deref(),
                     atomic,
                 });
             }

@@ -10,18 +10,22 @@ mod chunk;
 mod evaluate;
 mod machine;
 mod player;
+mod redaction;
 mod rows;
 mod selection;
 mod state;
 mod vector;
+mod withheld;
 
 pub use builder::{Builder, Column};
 pub use chunk::{Chunk, ChunkHeader, Finish, Region, Run, Segment, Site};
 pub use evaluate::evaluate;
 pub use player::{Cursor, MemoryEvent, Mismatch, Observer, Player, Step};
+pub use redaction::{Redaction, opening_of, with_opening};
 pub use selection::Selection;
 pub use state::{CallFrame, WarpState, launch_constant, launch_row};
 pub use vector::{blend, set_lanes};
+pub use withheld::Masked;
 
 /// The most lanes that a warp has.
 pub const MAX_WIDTH: usize = 64;

@@ -41,6 +41,8 @@ pub struct MemoryEvent<'a> {
     pub size: u64,
     /// The contents, unless the trace does not know them.
     pub bytes: Option<&'a [u8]>,
+    /// In place of `bytes`, contents of which the recorder withheld some: `None` stands for each of those.
+    pub withheld: Option<&'a [Option<u8>]>,
     /// Present if the access is atomic or volatile.
     pub atomic: Option<Atomicity>,
 }
@@ -202,7 +204,11 @@ impl Player {
         let watching = observer.watches_memory();
         while let Some(step) = self.peek().filter(|step| step.index < target) {
             let run = self.chunk.runs[self.cursor.run];
-            let count = u64::from(run.count - self.cursor.offset).min(target - step.index) as u32;
+            let mut count = u64::from(run.count - self.cursor.offset).min(target - step.index) as u32;
+            // An instruction that has amendments runs alone.
+            let amended = self.chunk.amendments.get(self.machine.amended);
+            let unamended = amended.map(|amendment| amendment.step.saturating_sub(self.cursor.step));
+            count = unamended.map_or(count, |unamended| count.min(unamended.max(1)));
             if self.machine.state.uncounted.0 != run.mask {
                 self.machine.settle_call();
                 self.machine.state.settle_counts();
@@ -212,7 +218,9 @@ impl Player {
             let instructions = &self.program.instructions[step.instruction.index()..][..count as usize];
             let selected =
                 self.selection.as_ref().map(|selection| selection.steps(step.instruction, instructions.len()));
-            if self.machine.state.width == 1 {
+            if unamended == Some(0) {
+                self.machine.run_amended(&instructions[0], selected, step, &mut context)?;
+            } else if self.machine.state.width == 1 {
                 self.machine.run::<1>(instructions, selected, step, &mut context)?;
             } else {
                 run_lanes(&mut self.machine, instructions, selected, step, &mut context)?;

@@ -1,10 +1,12 @@
 //! The registers and call stacks of a warp between two instructions.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::bytes::{Input, put_varint, word};
+use super::withheld::{Masked, decode_slot, encode_slot};
 use super::{MAX_WIDTH, rows};
 use crate::error::{Error, Result, at_most, within};
 use crate::model::{Bank, FunctionId, InstructionId, Launch, Mask, Operand, Program, Slot, Space, WarpIndex, lanes};
@@ -47,6 +49,8 @@ pub struct WarpState {
     pub(super) values: Vec<u64>,
     /// For each row, the lanes that have a value.
     pub(super) known: Vec<Mask>,
+    /// The lane slots that have no value only because some of their bytes are withheld.
+    pub(super) withheld: BTreeMap<Slot, Masked>,
     lane_slots: usize,
     /// The first row of each function that the warp has entered, and how many it has.
     frames: FxHashMap<FunctionId, (usize, usize)>,
@@ -69,6 +73,7 @@ impl WarpState {
             width,
             values: vec![0; lane_slots * width],
             known: vec![0; lane_slots],
+            withheld: BTreeMap::new(),
             lane_slots,
             frames: FxHashMap::default(),
             entered: Vec::new(),
@@ -83,6 +88,7 @@ impl WarpState {
     /// Makes it a warp that has executed nothing again, and keeps its memory for the next.
     pub(super) fn reset(&mut self) {
         self.known.fill(0);
+        self.withheld.clear();
         self.entered.clear();
         self.stacks.iter_mut().for_each(Vec::clear);
         self.counts.fill(0);
@@ -194,6 +200,20 @@ impl WarpState {
     /// Gives a lane slot a value, or none. For recorders that read a warp's state from the machine.
     pub fn set(&mut self, slot: Slot, lane: usize, value: Option<u64>) {
         self.put(slot.index as usize, lane, value);
+    }
+
+    /// Like [`set`](Self::set) in a warp of one lane, for a value of which some bytes may be withheld.
+    pub fn set_masked(&mut self, slot: Slot, value: Option<Masked>) {
+        self.set(slot, 0, value.filter(|value| value.withheld == 0).map(|value| value.shown));
+        match value.filter(|value| value.withheld != 0) {
+            Some(value) => self.withheld.insert(slot, value),
+            None => self.withheld.remove(&slot),
+        };
+    }
+
+    /// What is shown of a lane slot that has no value because some of its bytes are withheld.
+    pub fn withheld(&self, slot: Slot) -> Option<Masked> {
+        self.withheld.get(&slot).copied()
     }
 
     /// Sets a lane's instruction count and open calls. For recorders whose programs have no frame slots.
@@ -363,7 +383,7 @@ impl WarpState {
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         put_varint(out, self.entering);
         put_varint(out, self.exited);
-        let mut live = std::collections::BTreeMap::new();
+        let mut live = BTreeMap::new();
         for lane in 0..self.width {
             put_varint(out, self.count(lane));
             put_varint(out, self.stacks[lane].len() as u64);
@@ -381,6 +401,7 @@ impl WarpState {
             let (first, count) = self.frames[&function];
             self.encode_rows(first..first + count, mask, out);
         }
+        self.withheld.iter().for_each(|(slot, value)| encode_slot(*slot, Some(*value), out));
     }
 
     pub(super) fn decode(mut input: Input, program: &Program, launch: &Launch) -> Result<Self> {
@@ -407,6 +428,10 @@ impl WarpState {
         for function in live {
             let first = state.frame_rows(program, function)?;
             state.decode_rows(first..state.known.len(), &mut input)?;
+        }
+        while !input.0.is_empty() {
+            let (slot, value) = decode_slot(&mut input, program.lane_slots)?;
+            state.set_masked(slot, value);
         }
         Ok(state)
     }

@@ -15,6 +15,7 @@ pub(crate) mod maps;
 pub(crate) mod probe;
 pub(crate) mod process;
 pub(crate) mod registers;
+mod secrets;
 pub(crate) mod snapshot;
 mod supervisor;
 mod symbols;
@@ -53,7 +54,7 @@ pub fn record(session: &Session) -> Result<Exit, Error> {
             process.resume_natively(pid, 0);
             return process.run_out(session);
         };
-        let (journal, writer) = Journal::new(session, sink, gtrace_format::model::Backend::Cpu);
+        let (journal, writer) = Journal::new(session, sink, gtrace_format::model::Backend::Cpu, pid)?;
         let writing = scope.spawn(writer);
         let (exit, end) = Supervisor::new(session, process, area, journal)?.run()?;
         writing.join().expect("the writer does not panic");

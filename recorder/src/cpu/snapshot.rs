@@ -1,14 +1,17 @@
 //! Keeps memory that the program may never touch while it is recorded, as far as `--snapshot` allows.
+//!
+//! A file that the program maps as data is never kept: the trace has only the bytes of it that the program touches.
 
 use std::ops::Range;
 
 use super::binary::is_system_library;
 use super::journal::Journal;
-use super::maps::Mapping;
+use super::maps::{self, Mapping};
 use super::process::{Process, Tid};
+use super::secrets;
 
-/// The index of `arg_end` among a `stat` file's fields from the state on. The environment's strings follow it.
-const ARGUMENTS_END_FIELD: usize = 46;
+/// How far below the stack pointer the frames of unrecorded code are searched for what they left of the environment.
+const DEAD_STACK_BYTES: u64 = 64 << 10;
 /// How much of a thread's stack is kept when it enters a function that `--kernel` names.
 const STACK_BYTES: u64 = 1 << 20;
 
@@ -22,12 +25,25 @@ fn keep(journal: &mut Journal, process: &Process, range: Range<u64>, share: &mut
     }
 }
 
-/// Keeps a range that has just been mapped. One large mapping leaves room for the next.
-pub fn keep_new(journal: &mut Journal, process: &Process, range: Range<u64>) {
-    keep(journal, process, range, &mut (journal.sink.snapshot_left() / 2));
+/// Whether a mapping is of a file other than the program and its libraries, which have code among the mappings.
+fn is_data_file(mapping: &Mapping, mappings: &[Mapping]) -> bool {
+    mapping.is_file() && !mappings.iter().any(|other| other.executable && other.name == mapping.name)
 }
 
-/// Keeps the frames above a stack pointer, and on the first thread the arguments, but never the environment.
+/// Keeps a range that has just been mapped. One large mapping leaves room for the next.
+pub fn keep_new(journal: &mut Journal, process: &Process, range: Range<u64>) {
+    let mut share = journal.sink.snapshot_left() / 2;
+    if share > 0 {
+        let mappings = maps::read(process, process.pid());
+        let mapping = mappings.iter().find(|mapping| mapping.range.contains(&range.start));
+        if mapping.is_some_and(|mapping| !is_data_file(mapping, &mappings)) {
+            keep(journal, process, range, &mut share);
+        }
+    }
+}
+
+/// Keeps the frames above a stack pointer, and on the first thread the arguments. The first snapshot also has the
+/// names of the environment's variables.
 pub fn keep_stack(journal: &mut Journal, process: &Process, tid: Tid, mappings: &[Mapping], pointer: u64) {
     keep_stack_within(journal, process, tid, mappings, pointer, STACK_BYTES);
 }
@@ -42,9 +58,14 @@ pub fn keep_stack_within(
     mut share: u64,
 ) {
     let Some(stack) = mappings.iter().find(|mapping| mapping.range.contains(&pointer)) else { return };
-    let arguments_end = process.stat(tid).get(ARGUMENTS_END_FIELD).and_then(|field| field.parse().ok()).unwrap_or(0);
-    let end = if stack.name == "[stack]" { arguments_end } else { stack.range.end };
+    let end = match secrets::environment(process, tid) {
+        _ if stack.name != "[stack]" => stack.range.end,
+        Ok(strings) if journal.total == 0 => strings.end,
+        Ok(strings) => strings.start,
+        Err(_) => pointer,
+    };
     keep(journal, process, pointer..end, &mut share);
+    journal.search(stack.range.start.max(pointer.saturating_sub(DEAD_STACK_BYTES))..pointer);
 }
 
 /// Keeps up to `share` bytes of the program's data, then its heap, then the rest; of each kind, small mappings first.
@@ -54,6 +75,7 @@ pub fn keep_data(journal: &mut Journal, process: &Process, mappings: &[Mapping],
         let is_bss = mapping.name.is_empty() && index > 0 && mappings[index - 1].name == executable;
         let rank = match &mapping.name[..] {
             _ if !mapping.readable || mapping.executable || mapping.shared => return None,
+            _ if is_data_file(mapping, mappings) => return None,
             name if name == executable || is_bss => 0,
             "[heap]" => 1,
             name if name.starts_with('[') || is_system_library(name) && !mapping.writable => return None,

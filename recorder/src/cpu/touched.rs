@@ -60,6 +60,12 @@ impl Reach {
         Self { kind, size: size as u32, window: (0, FIRST_WINDOW), lowest: u64::MAX, highest: 0 }
     }
 
+    /// The size of each access.
+    #[inline(always)]
+    pub fn size(&self) -> u64 {
+        self.size.into()
+    }
+
     #[inline(always)]
     pub fn add(&mut self, address: u64, ranges: &mut Ranges) {
         if address.wrapping_sub(self.window.0) >= self.window.1 {

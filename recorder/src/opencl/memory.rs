@@ -289,6 +289,7 @@ mod tests {
             max_size: 1 << 20,
             timeout: None,
             snapshot: 0,
+            keep_env: Vec::new(),
             full: false,
             no_source: false,
             seed: 0,

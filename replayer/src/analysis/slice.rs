@@ -327,6 +327,13 @@ fn write<W: Write>(trace: &Trace, plan: &Plan, out: &mut Writer<W>) -> Result<Sl
     for (path, text) in trace.sources.iter().filter(|(path, _)| !plan.selection.no_source && files.contains(path)) {
         out.record(&Record::Source(Source { path: path.clone(), text: text.to_string() }))?;
     }
+    let edited = trace.edited_sources.iter().filter(|path| files.contains(path)).cloned().map(Record::EditedSource);
+    let facts = [
+        trace.environment.clone().map(Record::Environment),
+        trace.crash.clone().map(Record::Crash),
+        trace.unplaced_fault.clone().map(Record::UnplacedFault),
+    ];
+    edited.chain(facts.into_iter().flatten()).try_for_each(|record| out.record(&record))?;
     let (mut sliced, mut touched, mut held) = (Sliced::default(), Vec::new(), BTreeSet::new());
     for launch in trace.launches.values() {
         let frames = kept.get(&launch.number).map(|frames| &frames[..]);
@@ -345,7 +352,14 @@ fn write<W: Write>(trace: &Trace, plan: &Plan, out: &mut Writer<W>) -> Result<Sl
         address,
         size: end - address,
     });
-    let events = trace.events.iter().copied().filter(|event| event.kind != EventKind::Spared);
+    let events = trace.events.iter().copied().filter(|event| match event.kind {
+        EventKind::Spared => false,
+        EventKind::Withheld => {
+            let next = touched.get(touched.partition_point(|range| range.end <= event.address));
+            next.is_some_and(|range| range.start < event.address.saturating_add(event.size))
+        }
+        _ => true,
+    });
     events.chain(spared).try_for_each(|event| out.record(&Record::Event(event)))?;
     for snapshot in trace.snapshots.iter().filter(|snapshot| held.contains(&snapshot.launch)) {
         if snapshot.space == Space::Global {

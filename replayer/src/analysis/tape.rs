@@ -26,6 +26,8 @@ pub(super) struct Taped {
     pub is_allocating: bool,
     /// Whether its guard let the lane through.
     pub active: bool,
+    /// Whether it writes withheld bytes to a register, or loads or stores any.
+    pub has_withheld: bool,
     /// Operands, each with the first step of the instruction that sees this value in it.
     values: Vec<(usize, Operand, Option<u64>)>,
     /// Its accesses, each with its step.
@@ -48,12 +50,17 @@ impl Taped {
         player.step(&mut Listener { lane, taped: &mut taped })?;
         for (index, op) in instruction.ops.iter().enumerate().filter(|_| active) {
             let Some(slot): Option<Slot> = op.destination() else { continue };
+            taped.has_withheld |= player.state().withheld(slot).is_some();
             let value = match op {
                 // A later step may have overwritten the result.
                 Op::Compute(_, recipe) => {
                     let inputs = recipe.operands.map(|operand| taped.value(operand, index));
                     let known = inputs[..recipe.inputs().len()].iter().all(Option::is_some);
-                    known.then(|| evaluate(recipe, inputs.map(Option::unwrap_or_default)))
+                    // The stream gives a result that was computed from withheld bytes.
+                    let is_last = || instruction.ops[index + 1..].iter().all(|later| later.destination() != Some(slot));
+                    let given =
+                        || player.state().get(function, slot, lane).filter(|_| player.launch().native && is_last());
+                    known.then(|| evaluate(recipe, inputs.map(Option::unwrap_or_default))).or_else(given)
                 }
                 _ => player.state().get(function, slot, lane),
             };
@@ -80,6 +87,7 @@ impl Observer for Listener<'_> {
     fn memory(&mut self, event: &MemoryEvent) {
         if event.lane == self.lane {
             let range = event.address..event.address.saturating_add(event.size);
+            self.taped.has_withheld |= event.withheld.is_some();
             self.taped.touches.push((event.op, event.kind, event.space, range));
         }
     }

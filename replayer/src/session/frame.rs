@@ -8,7 +8,7 @@ use gtrace_format::model::{
     Backend, Bank, Instruction, InstructionId, Launch, Mask, Operand, Program, Register, ScopeId, ScopeKind, Slot,
     SourceLine, Space, WarpIndex,
 };
-use gtrace_format::stream::{CallFrame, Player};
+use gtrace_format::stream::{CallFrame, Masked, Player};
 
 use super::code::{self, Level};
 use super::{Result, Session};
@@ -263,7 +263,8 @@ impl Target for Frame<'_> {
             _ => otherwise,
         };
         if !self.is_calling() || is_thread_base(program, slot) {
-            return state.get(function, slot, lane).ok_or_else(|| unset(Missing::Unavailable));
+            let why = || self.masked(slot).map_or_else(|| unset(Missing::Unavailable), |_| Missing::Withheld);
+            return state.get(function, slot, lane).ok_or_else(why);
         }
         state.get_outer(program, self.depth, function, slot, lane).map_or_else(
             || {
@@ -274,6 +275,10 @@ impl Target for Frame<'_> {
             },
             Ok,
         )
+    }
+
+    fn masked(&self, slot: Slot) -> Option<Masked> {
+        self.player.state().withheld(slot)
     }
 
     fn frame_base(&self) -> Result<u64, Missing> {
@@ -306,6 +311,7 @@ impl Target for Frame<'_> {
             *byte = match held {
                 timeline::Byte::Known(held) => Ok(*held),
                 timeline::Byte::Unassigned => Err(Missing::Unassigned),
+                timeline::Byte::Withheld => Err(Missing::Withheld),
                 timeline::Byte::Unavailable => Err(Missing::Unavailable),
             };
         }

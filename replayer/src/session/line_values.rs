@@ -45,7 +45,7 @@ struct Touch {
     op: usize,
     role: Role,
     size: u64,
-    bytes: Option<Vec<u8>>,
+    bytes: Option<Vec<Result<u8, Missing>>>,
 }
 
 struct Touches(usize, Vec<Touch>);
@@ -62,7 +62,9 @@ impl Observer for Touches {
     fn memory(&mut self, event: &MemoryEvent) {
         let role = if event.kind == AccessKind::Load { Role::Loads } else { Role::Stores };
         if event.lane == self.0 {
-            let (role, bytes) = (role(event.space, event.address), event.bytes.map(<[u8]>::to_vec));
+            let whole = event.bytes.map(|bytes| bytes.iter().copied().map(Ok).collect());
+            let masked = event.withheld.map(|bytes| bytes.iter().map(|byte| byte.ok_or(Missing::Withheld)).collect());
+            let (role, bytes) = (role(event.space, event.address), whole.or(masked));
             self.1.push(Touch { op: event.op, role, size: event.size, bytes });
         }
     }
@@ -77,7 +79,7 @@ impl Touch {
         let count = self.size / element.size();
         let ty = if count == 1 { element } else { element.array(count) };
         match &self.bytes {
-            Some(bytes) => Value::new(ty, bytes.iter().copied().map(Ok).collect()),
+            Some(bytes) => Value::new(ty, bytes[..].into()),
             None => Value::missing(ty, Missing::Unavailable),
         }
     }

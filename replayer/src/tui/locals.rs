@@ -20,8 +20,12 @@ const MIN_COLUMN: usize = 3;
 const MAX_COLUMN: usize = 14;
 const UNASSIGNED: &str = "·";
 /// What stands in a cell for a value that is missing.
-const MISSING: [(Missing, &str); 3] =
-    [(Missing::Unassigned, UNASSIGNED), (Missing::OptimizedOut, "<opt>"), (Missing::Unavailable, "<n/a>")];
+const MISSING: [(Missing, &str); 4] = [
+    (Missing::Unassigned, UNASSIGNED),
+    (Missing::OptimizedOut, "<opt>"),
+    (Missing::Unavailable, "<n/a>"),
+    (Missing::Withheld, "<env>"),
+];
 
 /// A variable or a part of one.
 struct Row {

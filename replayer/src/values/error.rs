@@ -91,6 +91,7 @@ pub enum Error {
     #[error("{}", match .0 {
         Missing::OptimizedOut => "value has been optimized out",
         Missing::Unavailable => "value is not available",
+        Missing::Withheld => "value is withheld: it is from an environment variable, which `gtrace record --keep-env NAME` keeps",
         Missing::Unassigned => "value is not yet assigned",
         Missing::NotAllocated => "no such vector element (vector not allocated)",
         Missing::NotAssociated => "no such vector element (vector not associated)",

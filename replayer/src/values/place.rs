@@ -173,10 +173,12 @@ impl Place {
                         null = Some(address);
                     }
                 }
-                Stretch::Slot(slot, first) => {
-                    let word = target.operand(slot.into());
-                    fill(part, (first..8).map(|at| word.map(|word| word.to_le_bytes()[at])));
-                }
+                Stretch::Slot(slot, first) => match target.operand(slot.into()) {
+                    Err(Missing::Withheld) if let Some(masked) = target.masked(slot) => {
+                        fill(part, masked.bytes()[first..].iter().map(|byte| byte.ok_or(Missing::Withheld)));
+                    }
+                    word => fill(part, (first..8).map(|at| word.map(|word| word.to_le_bytes()[at]))),
+                },
                 Stretch::Held(held) => fill(part, held.iter().copied()),
                 Stretch::Known(known) => fill(part, known.iter().copied().map(Ok)),
                 Stretch::Missing(missing) => part.fill(Err(missing)),

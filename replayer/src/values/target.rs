@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gtrace_format::model::{Instruction, InstructionId, Launch, Operand, Program, ScopeId, Slot, Space, WarpIndex};
+use gtrace_format::stream::Masked;
 
 use super::Value;
 
@@ -19,6 +20,8 @@ pub enum Missing {
     OptimizedOut,
     /// The trace does not hold it.
     Unavailable,
+    /// The recorder left it out: it is from the value of an environment variable.
+    Withheld,
     /// It is an allocatable array that has no elements.
     NotAllocated,
     /// It is a pointer to an array, and points to none.
@@ -31,6 +34,7 @@ impl fmt::Display for Missing {
             Self::Unassigned => "<not yet assigned>",
             Self::OptimizedOut => "<optimized out>",
             Self::Unavailable => "<unavailable>",
+            Self::Withheld => "<withheld>",
             Self::NotAllocated => "<not allocated>",
             Self::NotAssociated => "<not associated>",
         })
@@ -99,6 +103,9 @@ pub trait Target {
     /// A register slot, an id or a launch constant.
     fn operand(&self, operand: Operand) -> Result<u64, Missing>;
 
+    /// For a slot whose [`operand`](Self::operand) is [`Missing::Withheld`], the bytes that are not.
+    fn masked(&self, slot: Slot) -> Option<Masked>;
+
     /// The base of the call frame.
     fn frame_base(&self) -> Result<u64, Missing>;
 
@@ -151,6 +158,10 @@ impl Target for Noting<'_> {
             note(&mut self.reads.borrow_mut().slots, slot);
         }
         self.target.operand(operand)
+    }
+
+    fn masked(&self, slot: Slot) -> Option<Masked> {
+        self.target.masked(slot)
     }
 
     fn frame_base(&self) -> Result<u64, Missing> {

@@ -93,14 +93,20 @@ impl Journal<'_> {
                 stream.builder.column_at(value.column).value(record[usize::from(value.word)], value.bytes);
             }
             for (word, segment, reach) in &mut layout.touches {
-                reach.add(
-                    record[usize::from(*word)].wrapping_add(stream.segments[usize::from(*segment)]),
-                    &mut self.touched,
-                );
+                let address = record[usize::from(*word)].wrapping_add(stream.segments[usize::from(*segment)]);
+                reach.add(address, &mut self.touched);
+                self.secrets.watch.touch(address, reach.size());
             }
             for (index, start, entry) in &layout.others {
                 let (id, count) = (InstructionId(layout.first.0 + index), stream.count + u64::from(*index));
-                stream.take(entry, id, count, &record[usize::from(*start)..], &[], &mut self.touched);
+                stream.take(
+                    entry,
+                    id,
+                    count,
+                    &record[usize::from(*start)..],
+                    &[],
+                    (&mut self.touched, &mut self.secrets.watch),
+                );
             }
             (stream.count, log) = (stream.count + u64::from(layout.count), rest);
         }

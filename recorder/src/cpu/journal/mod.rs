@@ -4,12 +4,14 @@
 
 mod blocks;
 
+use std::ops::Range;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Instant;
 
 use gtrace_format::container::{Batch, Record};
 use gtrace_format::model::{
-    AccessKind, Backend, Event, EventKind, Fault, InstructionId, Launch, LaunchEnd, Program, Snapshot, Space, WarpIndex,
+    AccessKind, Backend, Environment, Event, EventKind, Fault, InstructionId, Launch, LaunchEnd, Program, Snapshot,
+    Space, WarpIndex,
 };
 use gtrace_format::stream::{Builder, CallFrame, Finish, MAX_CHUNK_COLUMNS, Region, Site, WarpState};
 use iced_x86::Register;
@@ -17,10 +19,13 @@ use iced_x86::Register;
 pub use self::blocks::Layout;
 use super::calls::{Frame, Suspended};
 use super::code::Code;
+use super::lower::Manner;
 use super::probe::{Entry, Span};
+use super::process::Tid;
 use super::registers::{self, Registers};
+use super::secrets::{Secrets, Watch};
 use super::touched::Ranges;
-use crate::{Session, Sink};
+use crate::{Error, Session, Sink};
 
 /// The most instructions in a frame, which bounds the work of a seek.
 const FRAME_INSTRUCTIONS: u64 = 1 << 20;
@@ -46,6 +51,7 @@ impl Effect {
 
 /// What one thread has executed.
 pub struct Stream {
+    warp: WarpIndex,
     builder: Builder,
     /// Differs for each chunk of each stream.
     chunk: u64,
@@ -84,9 +90,14 @@ impl Stream {
         self.segments = [Register::None, Register::FS, Register::GS].map(|segment| registers.get(segment));
     }
 
-    fn regions(&mut self, site: Site, effects: &[Effect], touched: &mut Ranges) {
+    fn regions(&mut self, site: Site, effects: &[Effect], touched: &mut Ranges, watch: &mut Watch) {
         let regions = effects.iter().map(|&Effect { kind, address, size, ref bytes }| {
             touched.add(kind, address, size);
+            match bytes {
+                Some(_) => watch.touch_range(address, size),
+                None if kind == AccessKind::Store => watch.stale(address, size),
+                None => {}
+            }
             Region { lane: 0, kind, space: Space::Global, address, size, bytes: bytes.as_deref() }
         });
         self.builder.column(site).regions(&regions.collect::<Vec<_>>());
@@ -101,26 +112,24 @@ impl Stream {
         count: u64,
         record: &[u64],
         effects: &[Effect],
-        touched: &mut Ranges,
+        (touched, watch): (&mut Ranges, &mut Watch),
     ) {
         let at = |word: u16| record[usize::from(word)];
         match *entry {
             Entry::Value { op, word, bytes } => self.builder.column(Site::new(id, op.into())).value(at(word), bytes),
             Entry::Touch(kind, span) => {
-                touched.add(
-                    kind,
-                    at(span.address).wrapping_add(self.segments[segment_index(&span)]),
-                    span.bytes() as u64,
-                );
+                let address = at(span.address).wrapping_add(self.segments[segment_index(&span)]);
+                touched.add(kind, address, span.bytes() as u64);
+                watch.touch(address, span.bytes() as u64);
             }
             Entry::Elements { op, elements } => {
                 let base = self.segments[segment_index(&elements.span)];
                 let effect =
                     |(address, bytes): (u64, _)| Effect::known(elements.kind, address.wrapping_add(base), bytes);
                 let effects: Vec<_> = elements.touched(record).into_iter().map(effect).collect();
-                self.regions(Site::new(id, op.into()), &effects, touched);
+                self.regions(Site::new(id, op.into()), &effects, touched, watch);
             }
-            Entry::Regions { op } => self.regions(Site::new(id, op.into()), effects, touched),
+            Entry::Regions { op } => self.regions(Site::new(id, op.into()), effects, touched, watch),
             Entry::Call { preserved, base } => {
                 let preserved = *record[preserved.into()..].first_chunk().expect("the record has them");
                 self.stack.push(Frame { call: Some(id), count, base: at(base), preserved, is_floor: false });
@@ -166,6 +175,7 @@ pub struct Journal<'a> {
     writer: SyncSender<(Program, Batch, bool)>,
     batch: Batch,
     touched: Ranges,
+    secrets: Secrets,
     suspended: Suspended,
     layouts: Vec<Layout>,
     /// The layouts that have run in this frame.
@@ -184,8 +194,17 @@ pub struct Journal<'a> {
 }
 
 impl<'a> Journal<'a> {
-    /// With it comes the job of compressing and writing, which ends when the journal does.
-    pub fn new(session: &Session, sink: &'a Sink, backend: Backend) -> (Self, impl FnOnce() + Send + use<'a>) {
+    /// Starts on a process that has not yet run. With it comes the job of compressing and writing, which ends when
+    /// the journal does.
+    pub fn new(
+        session: &Session,
+        sink: &'a Sink,
+        backend: Backend,
+        pid: Tid,
+    ) -> Result<(Self, impl FnOnce() + Send + use<'a>), Error> {
+        let kept = session.options.keep_env.clone();
+        let secrets = Secrets::new(Watch::new(pid, &kept).map_err(Error::system("read the program's environment"))?);
+        sink.record(&Record::Environment(Environment { kept }));
         let kernel = session.program().file_name().unwrap_or_default().to_string_lossy().into_owned();
         let (number, program) = (sink.next_launch(&kernel).0, sink.new_program());
         let processor = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
@@ -227,6 +246,7 @@ impl<'a> Journal<'a> {
             writer,
             batch,
             touched,
+            secrets,
             suspended: Suspended::default(),
             layouts,
             listed,
@@ -238,7 +258,7 @@ impl<'a> Journal<'a> {
             total,
             sent: 0,
         };
-        (journal, write)
+        Ok((journal, write))
     }
 
     /// Starts a thread's stream. [`enter`](Self::enter) must follow.
@@ -247,12 +267,17 @@ impl<'a> Journal<'a> {
             self.sink.launch(&self.launch);
         }
         let builder = Builder::new(&self.launch, warp, self.stamp + u64::from(self.total > 0));
-        Stream { builder, chunk: 0, count: 0, stack: Vec::new(), segments: [0; 3] }
+        Stream { warp, builder, chunk: 0, count: 0, stack: Vec::new(), segments: [0; 3] }
     }
 
     /// Records a thread from here on. With `called`, it stands at the first instruction of a function.
     pub fn enter(&mut self, stream: &mut Stream, registers: &Registers, called: bool) {
         stream.stack = Vec::from_iter(called.then(|| Frame::entered(registers, stream.count)));
+        self.secrets.resume(stream.warp, stream.count);
+        if called && self.total > 0 {
+            // Unrecorded code may have copied a secret to anywhere, even while other threads were being recorded.
+            self.secrets.watch.stale(0, u64::MAX);
+        }
         self.cut(stream, registers);
     }
 
@@ -291,12 +316,14 @@ impl<'a> Journal<'a> {
         if std::mem::replace(&mut self.stamped, stream.chunk) != stream.chunk {
             self.stamp += 1;
             stream.builder.stamp(self.stamp);
+            self.secrets.watch.stamp = self.stamp;
         }
     }
 
     /// A stamp of its own, for something that happens between instructions.
     fn moment(&mut self) -> u64 {
         (self.stamp, self.stamped) = (self.stamp + u64::from(self.total > 0), 0);
+        self.secrets.watch.stamp = self.stamp;
         self.stamp
     }
 
@@ -304,12 +331,31 @@ impl<'a> Journal<'a> {
     pub fn stale(&mut self, address: u64, size: u64) {
         let (launch, stamp) = (self.launch.number, self.moment());
         self.sink.record(&Record::Event(Event { launch, stamp, kind: EventKind::Write, address, size }));
+        self.secrets.watch.stale(address, size);
     }
 
-    /// Notes what memory holds now.
+    /// Searches memory that unrecorded code has written for copies of the environment's values.
+    pub fn search(&mut self, range: Range<u64>) {
+        self.moment();
+        self.secrets.watch.search_range(range);
+    }
+
+    /// Searches what the system call `id` has stored for those values.
+    fn search_input(&mut self, id: InstructionId, effects: &[Effect]) {
+        for Effect { address, bytes, .. } in effects.iter().filter(|effect| effect.kind == AccessKind::Store) {
+            let bytes = bytes.as_deref().unwrap_or_default();
+            let found = self.secrets.watch.search_input(id, *address, bytes);
+            if !found.is_empty() {
+                self.moment();
+                self.secrets.watch.add(*address, bytes, &found);
+            }
+        }
+    }
+
+    /// Notes what memory holds now. The trace gets it with the next frame.
     pub fn snapshot(&mut self, address: u64, bytes: Vec<u8>) {
         let (launch, stamp) = (self.launch.number, self.moment());
-        self.sink.record(&Record::Snapshot(Snapshot { launch, stamp, space: Space::Global, address, bytes }));
+        self.secrets.watch.snapshot(Snapshot { launch, stamp, space: Space::Global, address, bytes });
     }
 
     fn advance(&mut self, stream: &Stream, instructions: u64, bytes: u64) {
@@ -327,10 +373,13 @@ impl<'a> Journal<'a> {
         record: &[u64],
         effects: &[Effect],
     ) {
+        if code[id].plan.manner == Manner::SystemCall {
+            self.search_input(id, effects);
+        }
         self.stamp(stream);
         stream.builder.run(id, 1, 1);
         for entry in &code[id].plan.entries {
-            stream.take(entry, id, stream.count, record, effects, &mut self.touched);
+            stream.take(entry, id, stream.count, record, effects, (&mut self.touched, &mut self.secrets.watch));
         }
         stream.count += 1;
         self.advance(stream, 1, effects.iter().flat_map(|effect| &effect.bytes).map(|bytes| bytes.len() as u64).sum());
@@ -366,8 +415,10 @@ impl<'a> Journal<'a> {
 
     fn send(&mut self, code: &mut Code, is_last: bool) {
         code.symbols.check_sources(self.sink);
-        let frame = (code.take_part(), std::mem::take(&mut self.batch), is_last);
-        self.writer.send(frame).expect("the writer outlives the journal");
+        let (part, mut batch) = (code.take_part(), std::mem::take(&mut self.batch));
+        self.secrets.learn(&part, code);
+        self.secrets.redact(&self.launch, &mut batch).iter().for_each(|record| self.sink.record(record));
+        self.writer.send((part, batch, is_last)).expect("the writer outlives the journal");
     }
 
     /// Ends a stream that has been cut at a place to which its thread came unrecorded, with these calls open.
@@ -381,6 +432,7 @@ impl<'a> Journal<'a> {
         stream.count += 1;
         stream.stack = calls.into_iter().map(|frame| Frame { count: stream.count, ..frame }).collect();
         stream.builder.skip(self.moment());
+        self.secrets.resume(stream.warp, stream.count);
         self.cut(&mut stream, registers);
         self.finish(stream, Finish::Stopped(vec![(place, 1)]));
     }

@@ -88,6 +88,7 @@ fn every_lane_of_a_long_divergent_loop_replays_to_its_own_sum() {
         max_size: 1 << 30,
         timeout: None,
         snapshot: 0,
+        keep_env: Vec::new(),
         full: false,
         no_source: true,
         seed: 0,

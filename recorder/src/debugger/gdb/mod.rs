@@ -40,7 +40,7 @@ pub fn record(session: &Session) -> Result<Infallible, Halt> {
     let reader = Reader::new(&mut debugger)?;
 
     std::thread::scope(|scope| {
-        let (journal, writer) = Journal::new(session, &sink, Backend::Debugger);
+        let (journal, writer) = Journal::new(session, &sink, Backend::Debugger, process.pid())?;
         let writing = scope.spawn(writer);
         let threads = BTreeMap::new();
         let mut stepper = Stepper { debugger, reader, process, code, journal, threads, fault: None };

@@ -100,7 +100,7 @@ impl Allocations {
             EventKind::Free if self.by_start.get(&address).is_some_and(|whole| (1..whole.size).contains(&size)) => {}
             EventKind::Free => _ = self.free(address, event.launch, format!("before launch {}", event.launch)),
             EventKind::Write | EventKind::Copy(_) => self.write(address, size),
-            EventKind::Spared => {}
+            EventKind::Spared | EventKind::Withheld => {}
         }
     }
 

@@ -87,6 +87,7 @@ impl fmt::Display for End {
             Self::Memory(Cause::BeforeRecording) => write!(out, "set before the recording"),
             Self::Memory(Cause::HostWrite) => write!(out, "host copy"),
             Self::Memory(Cause::Copy(_)) => write!(out, "host copy between buffers"),
+            Self::Memory(Cause::Withheld) => write!(out, "the value of an environment variable"),
             Self::Memory(Cause::Freed) => write!(out, "freed memory"),
             Self::Memory(Cause::HostVisible(launch)) => {
                 write!(out, "host copy, or a store by the host, before launch {launch}")
@@ -118,6 +119,8 @@ pub struct Row {
     pub position: Position,
     /// The value, if the trace has it.
     pub value: Option<Shown>,
+    /// Whether the trace lacks the value because the recorder withheld it.
+    pub is_withheld: bool,
     /// How many times the line took part.
     pub times: u64,
     /// An integer that wrapped here, how a NaN was made, or that a load did not find what was stored.

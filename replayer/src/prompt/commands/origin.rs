@@ -68,7 +68,8 @@ fn origin(it: &mut Interpreter, mut text: &str, out: &mut Console) -> Result<()>
         if let Some(warning) = it.sources.warning(it.session.trace(), &row.line.path) {
             writeln!(out, "{warning}")?;
         }
-        let value = row.value.map_or("<unavailable>".to_owned(), |value| value.to_string());
+        let missing = if row.is_withheld { "<withheld>" } else { "<unavailable>" };
+        let value = row.value.map_or(missing.to_owned(), |value| value.to_string());
         let (line, source) = (out.paint(Ink::File, &row.line), source_text(it, row, out));
         table.push(vec![line, row.thread.clone(), row.position.to_string(), value, source]);
         table.extend(notes(row).map(|note| vec![format!("  {}", out.paint(Ink::Comment, note))]));

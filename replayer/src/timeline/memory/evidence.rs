@@ -101,15 +101,28 @@ impl<'a> Judge<'a> {
         })
     }
 
+    /// Whether a byte was withheld when it was last seen and is not about to be shown, or is withheld when next loaded.
+    fn is_withheld(&self, evidence: &Evidence) -> bool {
+        let was = evidence.last.map_or(self.era.opening == Err(Cause::Withheld), |last| last.is_withheld);
+        let is_fresh = evidence.last.is_some_and(|last| has_just_made(&last.access, self.now));
+        match evidence.next.filter(|next| next.access.kind == AccessKind::Load) {
+            Some(load) if load.is_withheld => was || !is_fresh,
+            Some(load) => was && load.access.moment != self.now,
+            None => was,
+        }
+    }
+
     /// The verdict on the byte at an index of the era's range.
     pub fn verdict(&mut self, index: usize, evidence: Evidence) -> Result<Verdict> {
         if let Some(verdict) = self.unwritten(&evidence) {
             return Ok(verdict);
+        } else if self.is_withheld(&evidence) {
+            return Ok(Verdict { byte: Byte::Withheld, ..Verdict::plain(None) });
         }
         let (Evidence { stored, last, next }, now) = (evidence, self.now);
         let address = self.era.range.start + index as u64;
         let ahead = match next {
-            Some(Shown { access, value: Some(value) }) if access.kind == AccessKind::Load => {
+            Some(Shown { access, value: Some(value), .. }) if access.kind == AccessKind::Load => {
                 Some((Witness::Load(access), value))
             }
             Some(_) => None,
@@ -146,7 +159,7 @@ impl<'a> Judge<'a> {
         match believed.byte {
             Byte::Known(value) if value == seen => return Ok(believed),
             Byte::Known(_) => {}
-            Byte::Unassigned | Byte::Unavailable => return Ok(Verdict::plain(Some(seen))),
+            Byte::Unassigned | Byte::Withheld | Byte::Unavailable => return Ok(Verdict::plain(Some(seen))),
         }
         if believed.writer == Some(raced) && written == Some(seen) {
             return Ok(if is_due { Verdict::plain(written) } else { believed });

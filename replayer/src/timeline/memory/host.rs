@@ -22,6 +22,8 @@ pub enum Cause {
     HostWrite,
     /// The host copied it from other global memory. Each byte came from so much further on, if that is known.
     Copy(Option<u64>),
+    /// It holds the value of an environment variable or a copy of that, which the recorder withheld.
+    Withheld,
     /// It has been freed.
     Freed,
     /// The host may have changed it unseen before this launch.
@@ -183,6 +185,7 @@ impl Host {
                     Cause::Freed
                 }
                 EventKind::Write => Cause::HostWrite,
+                EventKind::Withheld => Cause::Withheld,
                 EventKind::Copy(from) => Cause::Copy((from != 0).then(|| from.wrapping_sub(event.address))),
                 EventKind::Spared => {
                     spared.entry((event.launch, event.stamp)).or_default().push(range);

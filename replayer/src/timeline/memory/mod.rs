@@ -75,6 +75,8 @@ pub enum Byte {
     Known(u8),
     /// It is local or shared, and nothing has been stored to it yet.
     Unassigned,
+    /// The recorder withheld it.
+    Withheld,
     /// The trace does not know.
     Unavailable,
 }
@@ -161,6 +163,7 @@ impl Memory {
 struct Shown {
     access: Access,
     value: Option<u8>,
+    is_withheld: bool,
 }
 
 /// For each byte of a range, the nearest access found so far and what it shows.
@@ -193,7 +196,7 @@ impl Nearest {
         for address in access.address.max(self.start)..end {
             let held = &mut self.bytes[(address - self.start) as usize];
             if held.is_none_or(|held| self.direction.order(&access.order(), &held.access.order()).is_lt()) {
-                *held = Some(Shown { access, value: logged.byte(address) });
+                *held = Some(Shown { access, value: logged.byte(address), is_withheld: logged.withholds(address) });
             }
         }
     }
@@ -361,7 +364,7 @@ impl Timeline {
             &Sweep { window, direction, warps: self.warps_with(owner), wants: &wants },
             |visit| self.page_log(visit, (owner, page), &range, kinds),
             |log| {
-                log?.find(&lookup, &accepts, |Logged { access, bytes }| {
+                log?.find(&lookup, &accepts, |Logged { access, bytes, .. }| {
                     if nearest.as_ref().is_none_or(|(held, _)| direction.order(&access.order(), &held.order()).is_lt())
                     {
                         nearest = Some((access, bytes.map(<[u8]>::to_vec)));

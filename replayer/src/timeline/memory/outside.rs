@@ -88,7 +88,8 @@ impl Timeline {
                 let mut is_news = access.moment == window.start;
                 for (byte, held) in bytes.iter().zip(&mut held[first..]) {
                     let byte = byte.map_or(Byte::Unavailable, Byte::Known);
-                    is_news |= std::mem::replace(held, byte) != byte;
+                    let before = std::mem::replace(held, byte);
+                    is_news |= before != byte && (before, byte) != (Byte::Withheld, Byte::Unavailable);
                 }
                 if is_news && access.kind == AccessKind::Load {
                     let start = range.start + first as u64;

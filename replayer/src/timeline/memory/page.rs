@@ -65,8 +65,9 @@ struct Entry {
     stamp: u64,
     /// Counted from the start of the chunk.
     step: u32,
-    /// Where its bytes are in `PageLog::bytes`, or `UNKNOWN`.
+    /// Where its bytes are in `PageLog::bytes` or, if `is_masked`, in `PageLog::masked`; or `UNKNOWN`.
     bytes: u32,
+    is_masked: bool,
     op: u16,
     lane: u8,
     atomic: bool,
@@ -82,6 +83,8 @@ pub(super) struct PageLog {
     /// Each shape, and where its entries are.
     shapes: Vec<(Shape, Range<u32>)>,
     bytes: Vec<u8>,
+    /// The contents of the accesses that have withheld bytes.
+    masked: Vec<Option<u8>>,
 }
 
 struct Listener<'a> {
@@ -120,16 +123,20 @@ impl Observer for Listener<'_> {
         let owner = if event.space == Space::Local { event.lane } else { 0 };
         let known =
             event.bytes.and_then(|bytes| bytes.get((cut.start - event.address) as usize..)?.get(..size as usize));
+        let masked =
+            event.withheld.and_then(|bytes| bytes.get((cut.start - event.address) as usize..)?.get(..size as usize));
         log.entries.push(Entry {
             shape: Shape::new(size > SHORT_BYTES, owner, offset, size, event.kind),
             stamp: event.step.stamp,
             step: (event.step.index - log.start.step) as u32,
-            bytes: known.map_or(UNKNOWN, |_| log.bytes.len() as u32),
+            bytes: known.map(|_| log.bytes.len()).or(masked.map(|_| log.masked.len())).map_or(UNKNOWN, |at| at as u32),
+            is_masked: masked.is_some(),
             op: event.op as u16,
             lane: event.lane as u8,
             atomic: event.atomic.is_some(),
         });
         log.bytes.extend_from_slice(known.unwrap_or_default());
+        log.masked.extend_from_slice(masked.unwrap_or_default());
     }
 }
 
@@ -139,17 +146,25 @@ pub(super) struct Logged<'a> {
     pub access: Access,
     /// What it loaded or stored, if the trace knows.
     pub bytes: Option<&'a [u8]>,
+    /// In place of `bytes`, contents with `None` for each byte that is withheld.
+    masked: Option<&'a [Option<u8>]>,
 }
 
 impl Logged<'_> {
     /// Whether it bears on what memory holds. A load of bytes that the trace lacks does not.
     pub fn tells(&self) -> bool {
-        self.access.kind == AccessKind::Store || self.bytes.is_some()
+        self.access.kind == AccessKind::Store || self.bytes.is_some() || self.masked.is_some()
     }
 
     /// What it shows of the byte at one of its addresses.
     pub fn byte(&self, address: u64) -> Option<u8> {
-        self.bytes.map(|bytes| bytes[(address - self.access.address) as usize])
+        let index = (address - self.access.address) as usize;
+        self.bytes.map(|bytes| bytes[index]).or_else(|| self.masked?[index])
+    }
+
+    /// Whether the byte at one of its addresses is withheld.
+    pub fn withholds(&self, address: u64) -> bool {
+        self.masked.is_some_and(|bytes| bytes[(address - self.access.address) as usize].is_none())
     }
 }
 
@@ -162,7 +177,8 @@ impl PageLog {
         loads: bool,
         footprint: Option<&mut Gatherer>,
     ) -> Result<Self> {
-        let mut log = Self { page, start, entries: Vec::new(), shapes: Vec::new(), bytes: Vec::new() };
+        let mut log =
+            Self { page, start, entries: Vec::new(), shapes: Vec::new(), bytes: Vec::new(), masked: Vec::new() };
         player.run_to(u64::MAX, &mut Listener { log: &mut log, loads, footprint })?;
         if log.entries.len() > MAX_ENTRIES {
             let (value, limit) = (log.entries.len() as u64, MAX_ENTRIES as u64);
@@ -184,7 +200,11 @@ impl PageLog {
 
     /// Roughly how much memory it takes.
     pub fn footprint(&self) -> usize {
-        size_of::<Self>() + size_of_val(&self.entries[..]) + size_of_val(&self.shapes[..]) + self.bytes.capacity()
+        size_of::<Self>()
+            + size_of_val(&self.entries[..])
+            + size_of_val(&self.shapes[..])
+            + self.bytes.capacity()
+            + size_of_val(&self.masked[..])
     }
 
     fn moment(&self, entry: &Entry) -> Moment {
@@ -218,8 +238,10 @@ impl PageLog {
                         size: offsets.len() as u64,
                         atomic: entry.atomic,
                     };
-                    let bytes = (entry.bytes != UNKNOWN).then(|| &self.bytes[entry.bytes as usize..][..offsets.len()]);
-                    Logged { access, bytes }
+                    let place = entry.bytes as usize..entry.bytes as usize + offsets.len();
+                    let bytes = (entry.bytes != UNKNOWN && !entry.is_masked).then(|| &self.bytes[place.clone()]);
+                    let masked = entry.is_masked.then(|| &self.masked[place]);
+                    Logged { access, bytes, masked }
                 };
                 let accepted = entries.iter().map(logged).filter(&accepts);
                 match lookup.direction {

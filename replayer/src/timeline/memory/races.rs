@@ -169,7 +169,7 @@ impl Timeline {
         let is_plausible = overlaps && self.is_complete(stored.moment.warp.launch);
         let is_stale = initial.iter().zip(&sighting.bytes).all(|(initial, seen)| match initial {
             Byte::Known(initial) => initial == seen,
-            Byte::Unassigned | Byte::Unavailable => is_plausible,
+            Byte::Unassigned | Byte::Withheld | Byte::Unavailable => is_plausible,
         });
         Ok(is_stale.then_some(Explanation::Raced))
     }

@@ -305,6 +305,7 @@ impl<'t> Search<'t> {
             thread: thread_name(launch, lane),
             position: Position::new(launch, lane.warp.index, lane.lane, place.count),
             value: link.value,
+            is_withheld: link.value.is_none() && link.taped.has_withheld,
             times: if is_own { *visits } else { 1 },
             remark: link.remark,
             ends: Vec::new(),
