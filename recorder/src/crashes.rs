@@ -5,9 +5,10 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use gtrace_format::model::Crash;
+use gtrace_format::container::Record;
+use gtrace_format::model::{Crash, Launch, LaunchEnd};
 
 pub use self::layout::SERVICE;
 use self::layout::{FATAL, HANDLING, NOTE_WORDS, PAGE_BYTES, STACK_PAGES};
@@ -31,6 +32,8 @@ pub struct Noted {
 pub struct CrashNotes {
     file: File,
     is_explained: AtomicBool,
+    /// The launch to lay a `SIGSEGV` on that left no note, and the end that it then gets.
+    suspect: OnceLock<(Launch, LaunchEnd)>,
 }
 
 /// One note's bytes.
@@ -85,6 +88,12 @@ impl CrashNotes {
         Some(self.bytes(first_in(FATAL).or_else(|| first_in(HANDLING))?, NOTE_WORDS)?.describe())
     }
 
+    /// Names the launch that was running on a CPU device when the process ended with no note. A kernel that ruins its
+    /// thread's stack leaves a handler nowhere to run.
+    pub fn suspect(&self, launch: Launch, end: LaunchEnd) {
+        self.suspect.get_or_init(|| (launch, end));
+    }
+
     /// Says that the signal is a kernel's fault, and so no crash of the host.
     pub fn explain(&self) {
         self.is_explained.store(true, Ordering::Relaxed);
@@ -104,12 +113,22 @@ impl Crashes {
         }
         let file = memory_file().and_then(|file| file.set_len(layout::FILE_BYTES as u64).map(|()| file));
         let file = file.map_err(Error::system("make the file for crashes"))?;
-        Ok(all.entry(pid).or_insert(Arc::new(CrashNotes { file, is_explained: AtomicBool::new(false) })).clone())
+        Ok(all
+            .entry(pid)
+            .or_insert(Arc::new(CrashNotes { file, is_explained: AtomicBool::new(false), suspect: OnceLock::new() }))
+            .clone())
     }
 
     /// Adds each crash to the trace of its process, once the program has ended.
     pub fn report(self, session: &Session, exit: Exit) {
         for (pid, notes) in self.0.into_inner().expect("no holder panics") {
+            if let Some((launch, end @ LaunchEnd { fault: Some(fault), .. })) = notes.suspect.get()
+                && [Exit::Signal(libc::SIGSEGV), Exit::Code(128 + libc::SIGSEGV)].contains(&exit)
+                && let Ok(Some(sink)) = session.sink(pid)
+            {
+                sink.fault(launch, fault);
+                sink.record(&Record::LaunchEnd(end.clone()));
+            }
             let Some(noted) = (!notes.is_explained.load(Ordering::Relaxed)).then(|| notes.read()).flatten() else {
                 continue;
             };

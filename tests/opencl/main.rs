@@ -2,15 +2,18 @@
 
 mod crashes;
 mod endings;
+mod entry_points;
 mod filters;
 mod host;
 mod language;
 mod oracle;
 mod python;
 mod refusals;
+mod same;
 #[path = "../support/mod.rs"]
 mod support;
 mod sycl;
+mod writers;
 
 use support::{Folder, Ran, has_tool};
 

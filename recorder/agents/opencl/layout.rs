@@ -21,9 +21,17 @@ pub const ANSWERED: u32 = 64;
 pub const STOPPED: u32 = 65;
 /// Non-zero while more tickets may yet be answered.
 pub const DRAINING: u32 = 66;
+/// The number of the launch that logs. The work-items of any other twin use the spare pages.
+pub const OWNER: u32 = 67;
+/// The words from here to [`QUEUE`] are the host's own, and no copy of a log in device memory replaces them.
+pub const HOST_WORDS: u32 = 96;
 
-/// The number of the last unrecorded launch that finished. The agent writes this.
-pub const FINISHED: u32 = 96;
+/// How many work-items of the owner the recorder has seen end.
+pub const ENDED: u32 = HOST_WORDS;
+/// The number of the first unrecorded launch that has started and not finished; else 0. The agent writes it.
+pub const FIRST_RUNNING: u32 = 97;
+/// Likewise, of the first that has not finished.
+pub const FIRST_UNFINISHED: u32 = 98;
 
 /// The queue: for each ticket, modulo [`PAGES`], the first word of its page.
 pub const QUEUE: u32 = PAGE;

@@ -7,15 +7,20 @@
 mod api;
 #[path = "../crash/mod.rs"]
 mod crash;
+mod entry_points;
+mod group_size;
 mod hooks;
 #[path = "../host_stack.rs"]
 mod host_stack;
 mod launch;
 mod layout;
+mod names;
 mod protocol;
 mod query;
 mod recorder;
-mod twin;
+mod station;
+mod turns;
+mod unrecorded;
 #[path = "../wire.rs"]
 mod wire;
 mod writes;
@@ -61,8 +66,7 @@ pub unsafe extern "C" fn clInitLayer(
     if below.len() < api::ENTRIES || api::BELOW.set(below.to_vec()).is_err() {
         return INVALID_VALUE;
     }
-    let table = below[..api::ENTRIES].to_vec().leak();
-    hooks::install(table);
+    let table = entry_points::dispatch_table().leak();
     crash::watch();
     // SAFETY: the loader gives a place for each.
     unsafe {

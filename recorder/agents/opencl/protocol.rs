@@ -1,8 +1,11 @@
-//! What the OpenCL agent and the recorder say to each other. Both compile this file.
+//! What the OpenCL agent, the builder and the recorder say to each other. All three compile this file.
 //!
 //! The recorder opens with the path of the log. For each launch the agent then sends `Launch` and gets a [`Plan`].
 //! Once a recorded launch may run, it sends `Begin` and gets a list of [`Read`]s, sends `Contents`, and runs the
-//! twin; then it sends `End` and gets `true`.
+//! twin; then it sends `End` and gets `true`. Any other request may come in between, except a second `Begin`.
+//!
+//! The builder gets a [`Runtime`] and then [`Job`]s, and answers each job with an [`Answer`].
+#![allow(dead_code, reason = "each side uses its own part")]
 #![allow(missing_docs, reason = "the fields are named for the OpenCL arguments that they carry")]
 
 use super::wire::{Field, messages};
@@ -14,7 +17,7 @@ messages! {
         Source { text: Vec<u8> },
         Spirv { bytes: Vec<u8> },
         Binary {},
-        Linked { inputs: Vec<u64> },
+        Linked { inputs: Vec<u64>, options: String },
     }
 
     /// A buffer, or an address in shared or unified memory.
@@ -28,11 +31,23 @@ messages! {
     #[derive(Clone, Copy)]
     pub enum Write {
         Range { memory: Memory, offset: u64, size: u64 },
+        /// In any memory that has been given an address.
+        ThroughPointers {},
         Anywhere {},
+    }
+
+    /// What another process needs to open a device as the program did.
+    #[derive(Clone, PartialEq, Eq, Hash)]
+    pub struct Runtime {
+        /// The path of the vendor's library.
+        pub library: Vec<u8>,
+        pub device: String,
+        pub environment: Vec<(Vec<u8>, Vec<u8>)>,
     }
 
     #[derive(Clone)]
     pub struct Device {
+        pub runtime: Runtime,
         pub name: String,
         /// Whether a running kernel sees the host's memory, so that its log can be drained as it is written.
         pub shares_memory: bool,
@@ -47,13 +62,33 @@ messages! {
         pub local_bytes: u64,
     }
 
-    /// Something that the program did. Notes wait in the agent until the next launch.
+    /// What a new buffer holds.
+    #[derive(Clone, Copy)]
+    pub enum Contents {
+        Undefined {},
+        Given {},
+        /// Memory that the host or another API can write with no call.
+        Shared {},
+    }
+
+    /// A call of `clBuildProgram` or `clCompileProgram`.
+    pub struct Build {
+        pub program: u64,
+        pub devices: Vec<u64>,
+        pub options: String,
+        /// The names and texts of headers that are programs.
+        pub headers: Vec<(String, Vec<u8>)>,
+    }
+
+    /// Something that the program did. Notes wait in the agent until its next question.
     pub enum Note {
         Device { handle: u64, device: Device },
         Program { handle: u64, code: Code },
-        Build { handle: u64, options: String, headers: Vec<(String, Vec<u8>)> },
+        BuildFailed { handle: u64 },
         Specialize { handle: u64, id: u32, value: Vec<u8> },
-        Buffer { handle: u64, size: u64, initialized: bool },
+        Buffer { handle: u64, size: u64, contents: Contents, address: Option<u64> },
+        /// An image whose pixels lie in other memory.
+        Image { handle: u64, memory: Memory },
         SubBuffer { handle: u64, parent: u64, origin: u64 },
         Allocate { address: u64, size: u64, host_visible: bool },
         Free { memory: Memory },
@@ -69,10 +104,20 @@ messages! {
         Bytes { bytes: Vec<u8> },
         /// A size with no value: local memory, or a null buffer.
         Size { size: u64 },
-        Svm { address: u64 },
-        Usm { address: u64 },
+        /// `setter` is the runtime's function that took the address.
+        Pointer { address: u64, setter: u64 },
     }
 
+    /// Why the agent cannot launch a twin.
+    #[derive(Clone)]
+    pub enum Obstacle {
+        CommandBuffer {},
+        UnknownCall { function: String },
+        /// Too many twins are waiting in their queues.
+        Backlog {},
+    }
+
+    #[derive(Clone)]
     pub struct Launch {
         pub kernel: String,
         pub program: u64,
@@ -80,6 +125,9 @@ messages! {
         pub offset: [u64; 3],
         pub global: [u64; 3],
         pub local: [u64; 3],
+        /// Whether the program left `local` to a runtime that does not say what it chooses.
+        pub local_is_guess: bool,
+        pub obstacle: Option<Obstacle>,
         /// 0 if the runtime does not say.
         pub sub_group: u64,
         pub arguments: Vec<Argument>,
@@ -88,17 +136,29 @@ messages! {
         pub python_stack: String,
     }
 
-    /// What the runtime needs to build a twin.
-    pub struct Twin {
-        /// The twin's module, and then those to link it with.
-        pub modules: Vec<Vec<u8>>,
+    pub enum Job {
+        /// Builds a source, for the compiler's log.
+        Diagnose { source: String, options: String },
+        /// Builds modules of SPIR-V, each with its options, for the device binary. One module with no options for
+        /// the linker takes `clBuildProgram`.
+        Twin { modules: Vec<(Vec<u8>, String)>, link_options: Option<String> },
+    }
+
+    pub enum Answer {
+        Built { binary: Vec<u8> },
+        Failed { log: String },
+    }
+
+    /// A twin as the device's own compiler left it.
+    pub struct Binary {
+        pub bytes: Vec<u8>,
         pub options: String,
     }
 
     pub enum Plan {
         Skip { number: u32 },
-        /// The twin's code comes the first time that its id does.
-        Record { number: u32, twin: u32, code: Option<Twin>, local_arguments: Vec<u32> },
+        /// The twin's binary comes the first time that its id does. `may_wait`: the kernel has atomic or volatile loads.
+        Record { number: u32, twin: u32, binary: Option<Binary>, local_arguments: Vec<u32>, may_wait: bool },
     }
 
     /// Memory that the recorder wants a copy of.
@@ -109,9 +169,15 @@ messages! {
 
     pub enum Request {
         Notes { notes: Vec<Note> },
+        /// Comes before the build, and gets `true`.
+        Build { build: Build },
         Launch { launch: Launch },
         /// The program's own kernel was enqueued in place of the twin, and gave `status`.
         Failed { number: u32, failure: String, status: i32 },
+        /// The twin goes ahead and logs nothing, since another holds the log and may be waiting for it.
+        RanBeside { number: u32 },
+        /// A command that the twin waited for has failed. If the runtime still runs the twin, it logs nothing.
+        Cancelled { number: u32 },
         /// `late` has the writes that have happened only since an earlier twin began.
         Begin { number: u32, late: Vec<Write> },
         /// A copy for each read; an empty one where it failed.

@@ -1,42 +1,52 @@
 //! What the agent asks the runtime about devices, queues and kernels. A question that fails gives zeros.
+#![allow(dead_code, reason = "the agent and the builder each use their own part")]
 
-use std::ffi::c_void;
+use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::ptr::null_mut;
 
 use crate::api::{self, Handle, SUCCESS};
-use crate::protocol::Device;
+use crate::protocol::{Device, Runtime};
 
 pub type Getter = unsafe fn(Handle, u32, usize, *mut c_void, *mut usize) -> i32;
 
 const DEVICE_TYPE: u32 = 0x1000;
 const DEVICE_TYPE_CPU: usize = 2;
-const DEVICE_MAX_WORK_ITEM_SIZES: u32 = 0x1005;
+pub const DEVICE_MAX_WORK_ITEM_SIZES: u32 = 0x1005;
 const DEVICE_IMAGE_SUPPORT: u32 = 0x1016;
 const DEVICE_SINGLE_FP_CONFIG: u32 = 0x101b;
 const FP_FMA: usize = 1 << 5;
 const DEVICE_LOCAL_MEM_SIZE: u32 = 0x1023;
-const DEVICE_NAME: u32 = 0x102b;
+pub const DEVICE_NAME: u32 = 0x102b;
 const DEVICE_VERSION: u32 = 0x102f;
 const DEVICE_EXTENSIONS: u32 = 0x1030;
-pub const DEVICE_PLATFORM: u32 = 0x1031;
+const DEVICE_PLATFORM: u32 = 0x1031;
 const DEVICE_IL_VERSION: u32 = 0x105b;
 const DEVICE_OPENCL_C_FEATURES: u32 = 0x106f;
 pub const QUEUE_CONTEXT: u32 = 0x1090;
 pub const QUEUE_DEVICE: u32 = 0x1091;
+pub const MEM_SIZE: u32 = 0x1102;
+pub const MEM_HOST_POINTER: u32 = 0x1103;
+pub const MEM_ASSOCIATED_OBJECT: u32 = 0x1107;
+pub const MEM_DEVICE_ADDRESS: u32 = 0x5001;
+pub const IMAGE_BUFFER: u32 = 0x1118;
+pub const PROGRAM_DEVICES: u32 = 0x1163;
 pub const PROGRAM_SOURCE: u32 = 0x1164;
+pub const PROGRAM_BINARY_SIZES: u32 = 0x1165;
+pub const PROGRAM_BINARIES: u32 = 0x1166;
+pub const PROGRAM_NUM_KERNELS: u32 = 0x1167;
 const PROGRAM_BUILD_LOG: u32 = 0x1183;
 pub const KERNEL_FUNCTION_NAME: u32 = 0x1190;
+pub const KERNEL_NUM_ARGS: u32 = 0x1191;
 pub const KERNEL_CONTEXT: u32 = 0x1193;
 pub const KERNEL_PROGRAM: u32 = 0x1194;
-const KERNEL_WORK_GROUP_SIZE: u32 = 0x11b0;
+pub const KERNEL_WORK_GROUP_SIZE: u32 = 0x11b0;
 const KERNEL_COMPILE_WORK_GROUP_SIZE: u32 = 0x11b1;
-pub const EVENT_STATUS: u32 = 0x11d3;
+const EVENT_STATUS: u32 = 0x11d3;
+pub const EVENT_CONTEXT: u32 = 0x11d4;
 const KERNEL_MAX_SUB_GROUP_SIZE: u32 = 0x2033;
 
-/// The most work-items in a work-group whose size the program leaves open.
-const CHOSEN_GROUP: usize = 256;
-
-fn answer(ask: impl Fn(usize, *mut c_void, *mut usize) -> i32) -> Vec<u8> {
+pub fn answer(ask: impl Fn(usize, *mut c_void, *mut usize) -> i32) -> Vec<u8> {
     let mut size = 0;
     let mut bytes = vec![0; if ask(0, null_mut(), &mut size) == SUCCESS { size } else { 0 }];
     if ask(bytes.len(), bytes.as_mut_ptr().cast(), null_mut()) == SUCCESS { bytes } else { Vec::new() }
@@ -48,13 +58,17 @@ pub fn bytes(getter: Getter, object: Handle, name: u32) -> Vec<u8> {
     answer(|size, value, needed| unsafe { getter(object, name, size, value, needed) })
 }
 
-fn numbers(mut bytes: Vec<u8>) -> [usize; 3] {
-    bytes.resize(24, 0);
-    std::array::from_fn(|index| usize::from_le_bytes(bytes.as_chunks().0[index]))
+/// An answer as numbers of up to 64 bits.
+pub fn words(bytes: &[u8]) -> Vec<usize> {
+    bytes.chunks(8).map(|word| word.iter().rev().fold(0, |number, byte| number << 8 | usize::from(*byte))).collect()
+}
+
+pub fn numbers(getter: Getter, object: Handle, name: u32) -> Vec<usize> {
+    words(&bytes(getter, object, name))
 }
 
 pub fn number(getter: Getter, object: Handle, name: u32) -> usize {
-    numbers(bytes(getter, object, name))[0]
+    numbers(getter, object, name).first().copied().unwrap_or(0)
 }
 
 pub fn text_of(bytes: &[u8]) -> String {
@@ -69,7 +83,9 @@ pub fn device(device: Handle) -> Device {
     let features = bytes(api::GetDeviceInfo, device, DEVICE_OPENCL_C_FEATURES);
     extensions.extend(features.as_chunks::<68>().0.iter().map(|feature| text_of(&feature[4..])));
     let bounded = std::env::var_os("GTRACE_OPENCL_DEVICE_LOG").is_some_and(|value| value == "1");
+    let environment = std::env::vars_os().map(|(name, value)| (name.into_vec(), value.into_vec())).collect();
     Device {
+        runtime: Runtime { library: library_of(device).unwrap_or_default(), device: text(DEVICE_NAME), environment },
         name: text(DEVICE_NAME).trim().to_owned(),
         shares_memory: number(DEVICE_TYPE) & DEVICE_TYPE_CPU != 0 && !bounded,
         takes_spirv: text(DEVICE_IL_VERSION).contains("SPIR-V"),
@@ -88,27 +104,49 @@ pub fn build_log(program: Handle, device: Handle) -> String {
     }))
 }
 
-fn about_groups(kernel: Handle, device: Handle, name: u32) -> [usize; 3] {
+pub fn about_groups(kernel: Handle, device: Handle, name: u32) -> Vec<usize> {
     // SAFETY: `answer` passes a buffer of the size that it says.
-    numbers(answer(|size, value, needed| unsafe {
+    words(&answer(|size, value, needed| unsafe {
         api::GetKernelWorkGroupInfo(kernel, device, name, size, value, needed)
     }))
 }
 
 /// The work-group size that a kernel requires, if it does.
 pub fn required_group_size(kernel: Handle, device: Handle) -> Option<[usize; 3]> {
-    Some(about_groups(kernel, device, KERNEL_COMPILE_WORK_GROUP_SIZE)).filter(|size| size[0] != 0)
+    about_groups(kernel, device, KERNEL_COMPILE_WORK_GROUP_SIZE).try_into().ok().filter(|size| *size != [0; 3])
 }
 
-/// A work-group size that divides the range, for a launch that leaves it open.
-pub fn group_size(kernel: Handle, device: Handle, global: [usize; 3]) -> [usize; 3] {
-    let limits = numbers(bytes(api::GetDeviceInfo, device, DEVICE_MAX_WORK_ITEM_SIZES));
-    let mut room = about_groups(kernel, device, KERNEL_WORK_GROUP_SIZE)[0].min(CHOSEN_GROUP);
-    [0, 1, 2].map(|axis| {
-        let size = (1..=room.min(limits[axis])).rfind(|size| global[axis].is_multiple_of(*size)).unwrap_or(1);
-        room /= size;
-        size
-    })
+/// An extension function of a device's platform.
+///
+/// # Safety
+/// `F` is its type.
+pub unsafe fn extension<F>(device: Handle, name: &CStr) -> Option<F> {
+    let platform = number(api::GetDeviceInfo, device, DEVICE_PLATFORM);
+    // SAFETY: by the contract.
+    unsafe {
+        let address = api::GetExtensionFunctionAddressForPlatform(platform, name.as_ptr());
+        (address != 0).then(|| std::mem::transmute_copy(&address))
+    }
+}
+
+/// The path of the vendor's library that a device belongs to.
+fn library_of(device: Handle) -> Option<Vec<u8>> {
+    unsafe extern "C" {
+        fn dladdr(address: usize, info: *mut [*const c_char; 4]) -> i32;
+    }
+    const GET_DEVICE_INFO: usize = 3;
+    let mut info = [std::ptr::null(); 4];
+    // SAFETY: every object starts with a pointer to its vendor's dispatch table, and a `Dl_info` with a file's name.
+    let name = unsafe {
+        let function = *(*(device as *const *const usize)).add(GET_DEVICE_INFO);
+        (dladdr(function, &mut info) != 0).then(|| CStr::from_ptr(info[0]))?
+    };
+    Some(std::path::absolute(OsStr::from_bytes(name.to_bytes())).ok()?.into_os_string().into_vec())
+}
+
+/// A status of 0 or less says that the event's command is over.
+pub fn status_of(event: Handle) -> i32 {
+    number(api::GetEventInfo, event, EVENT_STATUS) as i32
 }
 
 pub fn sub_group_size(kernel: Handle, device: Handle, local: &[usize]) -> usize {

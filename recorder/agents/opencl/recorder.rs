@@ -5,12 +5,12 @@ use std::ffi::c_void;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::api::Handle;
 use crate::layout::{DRAINING, LOG_BYTES, STOPPED};
 use crate::protocol::{Device, Note, Request};
-use crate::twin::Twins;
+use crate::query;
 use crate::wire::{Connection, Field};
 
 /// With this many notes waiting, they are sent without a launch.
@@ -29,17 +29,20 @@ unsafe extern "C" {
     fn poll(list: *mut Watched, count: u64, milliseconds: i32) -> i32;
 }
 
-/// One conversation at a time holds this.
+/// An address far from the program's memory, where no overrun of a kernel's reaches the log.
+const FAR_ADDRESS: usize = 0x3a5a_5000_0000;
+
 pub struct Recorder {
-    connection: Connection,
-    pub devices: BTreeMap<Handle, Device>,
-    pub twins: Twins,
+    /// It is held for one message, or one question and its answer, and never across a call of the runtime.
+    connection: Mutex<Connection>,
+    log: &'static [AtomicU32],
+    /// The child of a fork shares the connection, and must not use it.
+    pid: u32,
+    devices: Mutex<BTreeMap<Handle, Arc<Device>>>,
 }
 
 static NOTES: Mutex<Vec<Note>> = Mutex::new(Vec::new());
-pub static LOG: OnceLock<&[AtomicU32]> = OnceLock::new();
-/// `None` if the process is not recorded.
-pub static RECORDER: LazyLock<Option<Mutex<Recorder>>> = LazyLock::new(|| connect().map(Mutex::new));
+static RECORDER: LazyLock<Option<Recorder>> = LazyLock::new(connect);
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -52,23 +55,23 @@ fn connect() -> Option<Recorder> {
     let file = std::fs::File::options().read(true).write(true).open(connection.receive::<String>().ok()?).ok()?;
     // SAFETY: the recorder made the file this long. The mapping is never removed, and is only used through atomics.
     let log = unsafe {
-        let start = mmap(std::ptr::null_mut(), LOG_BYTES, READ_AND_WRITE, SHARED, file.as_raw_fd(), 0);
+        let start =
+            mmap(std::ptr::without_provenance_mut(FAR_ADDRESS), LOG_BYTES, READ_AND_WRITE, SHARED, file.as_raw_fd(), 0);
         (start as isize != -1).then(|| std::slice::from_raw_parts(start.cast(), LOG_BYTES / 4))?
     };
-    LOG.get_or_init(|| log);
     let socket = connection.0.try_clone().ok()?;
-    std::thread::spawn(move || stop_with_the_recorder(socket));
-    Some(Recorder { connection, devices: BTreeMap::new(), twins: Twins::default() })
+    std::thread::Builder::new().spawn(move || stop_with_the_recorder(socket, log)).ok()?;
+    Some(Recorder { connection: Mutex::new(connection), log, pid: std::process::id(), devices: Mutex::default() })
 }
 
 /// Waits for the recorder to go. Work-items that wait for its pages then run on unrecorded.
-fn stop_with_the_recorder(socket: UnixStream) {
+fn stop_with_the_recorder(socket: UnixStream, log: &[AtomicU32]) {
     const HUNG_UP: i16 = 0x2000;
     let mut watched = Watched { file: socket.as_raw_fd(), wanted: HUNG_UP, happened: 0 };
     // SAFETY: it is a list of one.
     while unsafe { poll(&mut watched, 1, -1) } < 1 {}
-    LOG.wait()[STOPPED as usize].store(1, Ordering::Release);
-    LOG.wait()[DRAINING as usize].store(0, Ordering::Release);
+    log[STOPPED as usize].store(1, Ordering::Release);
+    log[DRAINING as usize].store(0, Ordering::Release);
 }
 
 /// Keeps a note for the recorder. It never waits for a launch, so the runtime's own threads may call it.
@@ -79,26 +82,55 @@ pub fn note(note: Note) {
         notes.len()
     };
     if waiting >= MANY_NOTES {
-        match RECORDER.as_ref().map(Mutex::try_lock) {
-            Some(Ok(mut recorder)) => recorder.send_notes(),
+        match Recorder::get().map(|recorder| recorder.connection.try_lock()) {
+            Some(Ok(mut connection)) => send_notes(&mut connection),
             Some(Err(_)) => {}
             None => lock(&NOTES).clear(),
         }
     }
 }
 
+fn send_notes(connection: &mut Connection) {
+    let notes = std::mem::take(&mut *lock(&NOTES));
+    let _ = connection.send(&Request::Notes { notes });
+}
+
 impl Recorder {
-    pub fn send_notes(&mut self) {
-        let notes = std::mem::take(&mut *lock(&NOTES));
-        self.tell(&Request::Notes { notes });
+    /// `None` if the process is not recorded.
+    pub fn get() -> Option<&'static Self> {
+        RECORDER.as_ref().filter(|recorder| recorder.pid == std::process::id())
+    }
+
+    /// A word of the log.
+    pub fn word(&self, index: u32) -> &AtomicU32 {
+        &self.log[index as usize]
+    }
+
+    /// Whether some thread is waiting for an answer.
+    pub fn is_busy(&self) -> bool {
+        self.connection.try_lock().is_err()
+    }
+
+    /// What is known of a device. The recorder hears of it before the next question.
+    pub fn device(&self, handle: Handle) -> Arc<Device> {
+        let describe = || {
+            let device = query::device(handle);
+            note(Note::Device { handle: handle as u64, device: device.clone() });
+            Arc::new(device)
+        };
+        lock(&self.devices).entry(handle).or_insert_with(describe).clone()
     }
 
     /// A recorder that has gone shows at the next question.
-    pub fn tell(&mut self, request: &Request) {
-        let _ = self.connection.send(request);
+    pub fn tell(&self, request: &Request) {
+        let _ = lock(&self.connection).send(request);
     }
 
-    pub fn ask<T: Field>(&mut self, request: &Request) -> Option<T> {
-        self.connection.send(request).and_then(|()| self.connection.receive()).ok()
+    pub fn ask<T: Field>(&self, request: &Request) -> Option<T> {
+        let mut connection = lock(&self.connection);
+        if matches!(request, Request::Build { .. } | Request::Launch { .. }) {
+            send_notes(&mut connection);
+        }
+        connection.send(request).and_then(|()| connection.receive()).ok()
     }
 }

@@ -188,6 +188,7 @@ pub fn drain(
     let mut look = |gathered: &mut Gathered| {
         let over = is_over(pause);
         let taken = log.harvest(over, |entry| gathered.take(entry));
+        log.set(super::layout::ENDED, gathered.result.ended as u32);
         pause = if taken < 1024 { PAUSE } else { Duration::ZERO };
         if sink.is_full() || gathered.result.damaged {
             log.stop()

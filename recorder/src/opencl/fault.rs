@@ -33,6 +33,18 @@ pub fn signalled(notes: &CrashNotes) -> Option<Fault> {
     Some(Fault { signal: signal.as_str().to_owned(), meaning: meaning.to_owned(), address, ..Fault::default() })
 }
 
+/// The fault of a kernel during which the process ended with no handler run, should that end have been `SIGSEGV`.
+pub fn unnoted(stopped: &[Stopped], twin: &Twin, launch: &Launch, allocations: &Allocations) -> Fault {
+    let (signal, meaning) = ("SIGSEGV".to_owned(), "Segmentation fault".to_owned());
+    let mut fault = Fault { signal, meaning, address: Some(0), ..Fault::default() };
+    blame(&mut fault, stopped, twin, launch, allocations);
+    if fault.thread.is_none() {
+        fault.address = None;
+        fault.detail = "Its thread's stack was probably overwritten or full.".to_owned();
+    }
+    fault
+}
+
 /// The accesses that a lane is about to make: the kind, the space, the address there and the size of each.
 fn upcoming(
     program: &Program,

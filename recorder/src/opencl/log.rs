@@ -4,9 +4,10 @@
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use gtrace_format::model::Dim3;
+use gtrace_format::model::{Dim3, LaunchNumber};
 use memmap2::MmapRaw;
 
 use super::layout::{self, FIRST_PAGE, LOG_BYTES, PAGE, PAGES, RECORDS};
@@ -42,7 +43,7 @@ struct Drawn {
 
 pub struct Log {
     file: File,
-    map: MmapRaw,
+    map: Arc<MmapRaw>,
     /// Pages to hand out, from the end. Each has a progress of 0.
     free: Vec<u32>,
     /// The pages of the tickets from `seen` to `answered`.
@@ -56,6 +57,15 @@ fn words(map: &MmapRaw) -> &[AtomicU32] {
     unsafe { std::slice::from_raw_parts(map.as_ptr().cast(), LOG_BYTES / 4) }
 }
 
+/// A view of the log's first words, for use while a launch is being drained.
+pub struct Header(Arc<MmapRaw>);
+
+impl Header {
+    pub fn get(&self, index: u32) -> u32 {
+        words(&self.0)[index as usize].load(Ordering::Acquire)
+    }
+}
+
 impl Log {
     pub fn new() -> Result<Self, Error> {
         let file = memory_file().map_err(Error::system("make a log"))?;
@@ -64,12 +74,16 @@ impl Log {
             .and_then(|()| MmapRaw::map_raw(&file))
             .map_err(Error::system("map a log"))?;
         let free = (FIRST_PAGE / PAGE..PAGES).rev().map(|page| page * PAGE).collect();
-        Ok(Self { file, map, free, offered: Default::default(), seen: 0, drawn: Vec::new() })
+        Ok(Self { file, map: Arc::new(map), free, offered: Default::default(), seen: 0, drawn: Vec::new() })
     }
 
     /// The path by which the program opens it.
     pub fn path(&self) -> String {
         path_of(self.file.as_raw_fd())
+    }
+
+    pub fn header(&self) -> Header {
+        Header(self.map.clone())
     }
 
     pub fn get(&self, index: u32) -> u32 {
@@ -81,7 +95,7 @@ impl Log {
     }
 
     /// Readies it for a launch. One that is not `drained` as it runs gets every page at once, in order.
-    pub fn reset(&mut self, drained: bool) {
+    pub fn reset(&mut self, launch: LaunchNumber, drained: bool) {
         self.drawn.iter().for_each(|drawn| self.set(drawn.page, 0));
         self.free.extend(self.offered.drain(..).rev().chain(self.drawn.drain(..).map(|drawn| drawn.page)));
         self.seen = 0;
@@ -89,6 +103,7 @@ impl Log {
             self.set(index, 0);
         }
         self.set(layout::DRAINING, drained.into());
+        self.set(layout::OWNER, launch);
         if !drained {
             self.free.sort_unstable_by(|a, b| b.cmp(a));
         }

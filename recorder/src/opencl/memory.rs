@@ -4,11 +4,12 @@
 //! twin logs its address.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
 use gtrace_format::container::Record;
 use gtrace_format::model::{AllocationKind, Event, EventKind, LaunchNumber, Snapshot, Space};
 
-use super::protocol::{Argument, Memory, Read, Write};
+use super::protocol::{Argument, Contents, Memory, Read, Write};
 use crate::Sink;
 
 struct Allocation {
@@ -31,7 +32,31 @@ impl Allocation {
 
     /// Notes that anything in it may have been written, before its address was known.
     fn fill(&mut self) {
-        (self.kind, self.early) = (AllocationKind::Initialized, Vec::new());
+        (self.stale, self.early) = (true, Vec::new());
+        if self.kind == AllocationKind::Device {
+            self.kind = AllocationKind::Initialized;
+        }
+    }
+}
+
+/// The mapping of a process that holds an address.
+fn mapping_at(pid: u32, address: u64) -> Option<Range<u64>> {
+    let range = |line: &str| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+    };
+    let maps = std::fs::read(format!("/proc/{pid}/maps")).ok()?;
+    String::from_utf8_lossy(&maps).lines().filter_map(range).find(|mapping| mapping.contains(&address))
+}
+
+/// The buffer or the pointer that an argument may be.
+fn memory_of(argument: &Argument) -> Option<Memory> {
+    match *argument {
+        Argument::Pointer { address, .. } => Some(Memory::Pointer { address }),
+        Argument::Bytes { ref bytes } => {
+            Some(Memory::Buffer { handle: u64::from_le_bytes(bytes[..].try_into().ok()?) })
+        }
+        _ => None,
     }
 }
 
@@ -40,6 +65,12 @@ pub struct Allocations<'a> {
     all: HashMap<Memory, Allocation>,
     /// The parent and the origin of each sub-buffer.
     parts: HashMap<u64, (u64, u64)>,
+    /// The memory that holds the pixels of each image that is a view.
+    images: HashMap<u64, Memory>,
+    /// What the last recorded launch may have written without logging it.
+    unlogged: Vec<Write>,
+    /// The size of each allocation of shared or unified memory that has been freed.
+    freed_pointers: BTreeMap<u64, u64>,
     by_address: BTreeMap<u64, Memory>,
     /// For each address that has been freed and not used again, the launch that this came before.
     freed: HashMap<u64, LaunchNumber>,
@@ -53,6 +84,9 @@ impl<'a> Allocations<'a> {
             sink,
             all: HashMap::new(),
             parts: HashMap::new(),
+            images: HashMap::new(),
+            unlogged: Vec::new(),
+            freed_pointers: BTreeMap::new(),
             by_address: BTreeMap::new(),
             freed: HashMap::new(),
             constants: BTreeMap::new(),
@@ -92,13 +126,53 @@ impl<'a> Allocations<'a> {
             || self.whole(Memory::Pointer { address }).is_some_and(|(whole, at)| at + size <= self.all[&whole].size)
     }
 
-    pub fn buffer(&mut self, handle: u64, size: u64, initialized: bool) {
+    pub fn buffer(&mut self, handle: u64, size: u64, contents: Contents, address: Option<u64>) {
         self.free(Memory::Buffer { handle });
-        let kind = if initialized { AllocationKind::Initialized } else { AllocationKind::Device };
+        let kind = match contents {
+            Contents::Undefined {} => AllocationKind::Device,
+            Contents::Given {} => AllocationKind::Initialized,
+            Contents::Shared {} => AllocationKind::HostVisible,
+        };
         self.all.insert(Memory::Buffer { handle }, Allocation::new(size, kind));
+        if let Some(address) = address {
+            self.place(Memory::Buffer { handle }, address, self.sink.upcoming_launch());
+        }
+    }
+
+    pub fn image(&mut self, handle: u64, memory: Memory) {
+        self.free(Memory::Buffer { handle });
+        self.images.insert(handle, self.viewed_by(memory).unwrap_or(memory));
+    }
+
+    fn viewed_by(&self, image: Memory) -> Option<Memory> {
+        if let Memory::Buffer { handle } = image { self.images.get(&handle).copied() } else { None }
+    }
+
+    /// The allocations that arguments reach through images.
+    fn under_images(&self, arguments: &[Argument]) -> Vec<Memory> {
+        let under = |argument| Some(self.whole(self.viewed_by(memory_of(argument)?)?)?.0);
+        arguments.iter().filter_map(under).collect()
+    }
+
+    /// Notes a recorded launch that writes images. The trace does not know which of their bytes it writes.
+    pub fn drew(&mut self, arguments: &[Argument]) {
+        let all_of = |memory| Write::Range { memory, offset: 0, size: u64::MAX };
+        self.unlogged.extend(self.under_images(arguments).into_iter().map(all_of));
+    }
+
+    /// Notes a recorded launch that calls unrecorded code with pointers.
+    pub fn lent_pointers(&mut self) {
+        self.unlogged.push(Write::ThroughPointers {});
+    }
+
+    /// Notes the writes that have come since the last recorded launch began, as another begins.
+    pub fn catch_up(&mut self, late: Vec<Write>, launch: LaunchNumber) {
+        let unlogged = std::mem::take(&mut self.unlogged);
+        late.into_iter().chain(unlogged).for_each(|write| self.write(write, launch));
     }
 
     pub fn sub_buffer(&mut self, handle: u64, parent: u64, origin: u64) {
+        self.free(Memory::Buffer { handle });
         self.parts.insert(handle, (parent, origin));
     }
 
@@ -111,7 +185,11 @@ impl<'a> Allocations<'a> {
     fn place(&mut self, whole: Memory, address: u64, launch: LaunchNumber) {
         let Some(allocation) = self.all.get_mut(&whole).filter(|known| known.address != Some(address)) else { return };
         let (moved, size) = (allocation.address.replace(address), allocation.size);
-        let kind = if moved.is_some() { AllocationKind::Initialized } else { allocation.kind };
+        let kind = if moved.is_some() && allocation.kind == AllocationKind::Device {
+            AllocationKind::Initialized
+        } else {
+            allocation.kind
+        };
         // Another thread may have told of the last owner's end while this launch waited, and so after it by number.
         let late_free = self.freed.remove(&address).filter(|freed| *freed > launch);
         allocation.stale |= moved.is_some() || late_free.is_some();
@@ -146,8 +224,12 @@ impl<'a> Allocations<'a> {
     pub fn free(&mut self, memory: Memory) {
         if let Memory::Buffer { handle } = memory {
             self.parts.remove(&handle);
+            self.images.remove(&handle);
         }
         if let Some(Allocation { address, size, .. }) = self.all.remove(&memory) {
+            if let Memory::Pointer { address } = memory {
+                self.freed_pointers.insert(address, size);
+            }
             self.unplace(memory, address, size, self.sink.upcoming_launch());
         }
     }
@@ -167,10 +249,16 @@ impl<'a> Allocations<'a> {
 
     fn change(&mut self, write: Write, kind: EventKind, launch: LaunchNumber) {
         let Write::Range { memory, offset, size } = write else {
-            self.all.values_mut().for_each(|allocation| allocation.stale |= allocation.address.is_some());
+            for allocation in self.all.values_mut() {
+                if allocation.address.is_some() {
+                    allocation.stale = true;
+                } else if matches!(write, Write::Anywhere {}) {
+                    allocation.fill();
+                }
+            }
             return self.event(launch, EventKind::Write, 0, u64::MAX);
         };
-        let Some((whole, origin)) = self.whole(memory) else { return };
+        let Some((whole, origin)) = self.whole(self.viewed_by(memory).unwrap_or(memory)) else { return };
         let allocation = self.all.get_mut(&whole).expect("it was just found");
         let start = origin + offset;
         let size = size.min(allocation.size.saturating_sub(start));
@@ -184,11 +272,7 @@ impl<'a> Allocations<'a> {
 
     /// What an argument names, if it is a buffer or a pointer.
     fn named(&self, argument: &Argument) -> Option<(Memory, u64)> {
-        self.whole(match *argument {
-            Argument::Svm { address } | Argument::Usm { address } => Memory::Pointer { address },
-            Argument::Bytes { ref bytes } => Memory::Buffer { handle: u64::from_le_bytes(bytes[..].try_into().ok()?) },
-            _ => return None,
-        })
+        self.whole(memory_of(argument)?)
     }
 
     /// The allocations that arguments name or hold pointers into, each once.
@@ -207,7 +291,7 @@ impl<'a> Allocations<'a> {
 
     /// Notes a launch whose stores the trace does not all have.
     pub fn ran_unseen(&mut self, arguments: &[Argument]) {
-        let reached = self.reached(arguments);
+        let reached = [self.reached(arguments), self.under_images(arguments)].concat();
         for (whole, allocation) in &mut self.all {
             // It may have followed pointers to any allocation but a buffer that it was not given.
             let is_reached = reached.contains(whole);
@@ -233,6 +317,47 @@ impl<'a> Allocations<'a> {
             reads.extend((size > 0).then_some(Read { memory: *whole, size }));
         }
         reads
+    }
+
+    /// The ranges that hold no allocation and no constant.
+    fn gaps(&self) -> Vec<Range<u64>> {
+        let placed = self.by_address.iter().filter_map(|(start, whole)| Some((*start, self.all.get(whole)?.size)));
+        let mut known: Vec<_> = placed.chain(self.constants.iter().map(|(start, size)| (*start, *size))).collect();
+        known.sort_unstable();
+        let (mut gaps, mut end) = (Vec::new(), 0);
+        for (start, size) in known.into_iter().chain([(u64::MAX, 0)]) {
+            gaps.extend((start > end).then_some(end..start));
+            end = end.max(start.saturating_add(size));
+        }
+        gaps
+    }
+
+    /// Notes that a launch may use the host's ordinary memory, which the host writes with no call. An argument that
+    /// points there makes an allocation of its mapping, as far as that lies between the runtime's allocations.
+    pub fn system_memory(&self, arguments: &[Argument], follows_pointers: bool, pid: u32, launch: LaunchNumber) {
+        let was_freed = |address: u64| {
+            self.freed_pointers.range(..=address).next_back().is_some_and(|(start, size)| address - start < *size)
+        };
+        let is_the_runtimes = |address| self.whole(Memory::Pointer { address }).is_some();
+        let foreign = arguments.iter().filter_map(|argument| match *argument {
+            Argument::Pointer { address: address @ 1.., .. } if !is_the_runtimes(address) => Some(address),
+            _ => None,
+        });
+        let foreign: Vec<u64> = foreign.collect();
+        if foreign.is_empty() && !follows_pointers {
+            return;
+        }
+        for gap in self.gaps() {
+            self.event(launch, EventKind::Write, gap.start, gap.end - gap.start);
+            // A pointer just past an allocation belongs to that allocation.
+            let inside = foreign.iter().filter(|address| gap.contains(address) && **address != gap.start);
+            for mapping in
+                inside.filter(|address| !was_freed(**address)).filter_map(|address| mapping_at(pid, *address))
+            {
+                let (start, end) = (mapping.start.max(gap.start), mapping.end.min(gap.end));
+                self.event(launch, EventKind::Allocate(AllocationKind::HostVisible), start, end - start);
+            }
+        }
     }
 
     /// Notes where a launch found one of its arguments.
@@ -308,9 +433,9 @@ mod tests {
     fn reuse(lateness: usize) -> Vec<(LaunchNumber, EventKind)> {
         let argument = |handle: u64| Argument::Bytes { bytes: handle.to_le_bytes().to_vec() };
         events(|sink, allocations| {
-            allocations.buffer(1, 64, false);
+            allocations.buffer(1, 64, Contents::Undefined {}, None);
             allocations.found(&argument(1), ADDRESS, sink.next_launch("first").0);
-            allocations.buffer(2, 64, false);
+            allocations.buffer(2, 64, Contents::Undefined {}, None);
             for step in 0..3 {
                 if step == lateness {
                     allocations.free(Memory::Buffer { handle: 1 });

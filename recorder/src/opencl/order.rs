@@ -17,11 +17,16 @@ pub const LAST_STAMP: u64 = 1 << (33 + FINE_BITS);
 const OWN_STAMP: usize = spans::ATOMIC_OPERAND;
 const PREVIOUS_STAMP: usize = spans::ATOMIC_COMPARATOR;
 
+/// A stamp of the log, as the trace has it.
+pub fn in_trace(stamp: u32) -> u64 {
+    (u64::from(stamp) + 1) << FINE_BITS
+}
+
 /// The stamp of a record that synchronises. An atomic's must have been through [`Orderer::order`].
 pub fn stamp_of(span: &Span, record: &[u32]) -> u64 {
     match span.order {
         Order::Atomic(_) => long_at(record, OWN_STAMP),
-        _ => (u64::from(record[spans::STAMP]) + 1) << FINE_BITS,
+        _ => in_trace(record[spans::STAMP]),
     }
 }
 
@@ -79,7 +84,7 @@ impl Orderer {
                 begun += 1;
             }
             let (held, open) = places.entry(atomics[due].address).or_default();
-            let mut stamp = (u64::from(end) + 1) << FINE_BITS;
+            let mut stamp = in_trace(end);
             while open.contains(&due) {
                 let next = open.remove(next_of(&atomics, open, *held, due));
                 *held = Some(atomics[next].new);

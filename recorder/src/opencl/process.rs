@@ -1,51 +1,59 @@
 //! Serves the agent of one process: it numbers and plans the launches, and writes each to the trace.
 
 use std::collections::{BTreeMap, HashMap};
-use std::os::fd::AsFd;
+use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use gtrace_format::container::Record;
-use gtrace_format::model::{Backend, Fault, Launch, LaunchEnd, LaunchNumber};
-use nix::poll::{PollFd, PollFlags, ppoll};
+use gtrace_format::model::{Backend, Event, EventKind, Fault, Launch, LaunchEnd, LaunchNumber};
 
-use super::drain::{Drained, drain};
-use super::log::Log;
+use super::builder::Builders;
+use super::log::{Header, Log};
 use super::memory::Allocations;
 use super::programs::{Choice, Context, Programs, Twin};
-use super::protocol::{self, Argument, Device, Note, Plan, Read, Request};
-use super::rewrite::{GLOBAL_OFFSET, Passing};
-use super::spans::{ADDRESSES, long_at};
-use super::{Refusal, environment, fault, layout, names};
+use super::protocol::{self, Build, Device, Note, Obstacle, Plan, Request};
+use super::source::Names;
+use super::{Refusal, environment, fault, layout, names, order};
 use crate::crashes::CrashNotes;
 use crate::host_stack::HostStacks;
 use crate::wire::Connection;
 use crate::{Error, Session, Sink};
 
+/// The most unrecorded launches that are kept for a fault to be laid on.
+const MAX_UNRECORDED: usize = 4096;
+
 /// A launch whose twin is in its queue.
-struct Planned {
-    request: protocol::Launch,
-    launch: Launch,
-    twin: Arc<Twin>,
-    shares_memory: bool,
+pub struct Planned {
+    pub request: protocol::Launch,
+    pub launch: Launch,
+    pub twin: Arc<Twin>,
+    pub shares_memory: bool,
 }
 
-struct Process<'a> {
-    session: &'a Session,
-    sink: &'a Sink,
-    pid: u32,
-    crash_notes: &'a CrashNotes,
+pub struct Process<'a> {
+    pub session: &'a Session,
+    pub sink: &'a Sink,
+    pub connection: &'a mut Connection,
+    pub pid: u32,
+    pub crash_notes: &'a CrashNotes,
+    pub header: Header,
+    pub allocations: Allocations<'a>,
+    pub planned: BTreeMap<LaunchNumber, Planned>,
+    /// The launch that is being recorded.
+    pub running: Option<LaunchNumber>,
+    /// The epoch of the last launch to start.
+    pub epoch: u32,
     stacks: HostStacks,
-    log: Log,
     devices: HashMap<u64, Device>,
     programs: Programs,
-    allocations: Allocations<'a>,
-    planned: BTreeMap<LaunchNumber, Planned>,
-    /// The unrecorded launches that may still be running.
+    builders: Builders,
+    names: Names,
+    /// The latest launches that run with no logging on a CPU, where a fault is a signal.
     unrecorded: BTreeMap<LaunchNumber, Launch>,
-    /// The epoch of the last launch to start.
-    epoch: u32,
+    /// The last twin that ran with no logging.
+    unlogged_twin: Option<LaunchNumber>,
     warned_of_lines: bool,
+    has_fault: bool,
 }
 
 /// Records one process, until its connection closes.
@@ -56,84 +64,115 @@ pub fn serve(
     pid: u32,
     crash_notes: &CrashNotes,
 ) -> Result<(), Error> {
+    let mut log = Log::new()?;
     let mut process = Process {
         session,
         sink,
+        connection,
         pid,
         crash_notes,
-        stacks: HostStacks::new(pid),
-        log: Log::new()?,
-        devices: HashMap::new(),
-        programs: Programs::default(),
+        header: log.header(),
         allocations: Allocations::new(sink),
         planned: BTreeMap::new(),
-        unrecorded: BTreeMap::new(),
+        running: None,
         epoch: 0,
+        stacks: HostStacks::new(pid),
+        devices: HashMap::new(),
+        programs: Programs::default(),
+        builders: Builders::default(),
+        names: Names::default(),
+        unrecorded: BTreeMap::new(),
+        unlogged_twin: None,
         warned_of_lines: false,
+        has_fault: false,
     };
     environment::announce(session);
     // The end of the connection is the end of the process, which is no failure of gtrace's.
-    let _ = process.converse(connection);
-    process.log.stop();
+    let _ = process.converse(&mut log);
+    log.stop();
     process.close();
     Ok(())
 }
 
-fn is_readable(connection: &Connection, wait: Duration) -> bool {
-    ppoll(&mut [PollFd::new(connection.0.as_fd(), PollFlags::POLLIN)], Some(wait.into()), None)
-        .is_ok_and(|ready| ready > 0)
-}
-
-/// A launch's parameters, with the addresses of its twin's first record.
-fn parameters(request: &protocol::Launch, twin: &Twin, first: &[u32]) -> Vec<u8> {
-    let mut bytes = vec![0; twin.rewritten.parameter_bytes as usize];
-    let mut put = |offset: u32, size: u32, value: &[u8]| {
-        bytes[offset as usize..][..size as usize].iter_mut().zip(value).for_each(|(to, from)| *to = *from);
-    };
-    let range: Vec<u8> = request.offset.iter().chain(&request.global).flat_map(|size| size.to_le_bytes()).collect();
-    put(GLOBAL_OFFSET, range.len() as u32, &range);
-    let mut addresses = (ADDRESSES..).step_by(2).map(|word| long_at(first, word).to_le_bytes());
-    for ((place, passing), argument) in twin.rewritten.arguments.iter().zip(&request.arguments) {
-        match (passing, argument) {
-            (Passing::Global, _) => put(place.offset, 8, &addresses.next().unwrap_or_default()),
-            (Passing::Local(offset), _) => put(place.offset, 8, &offset.to_le_bytes()),
-            (_, Argument::Bytes { bytes }) => put(place.offset, place.size, bytes),
-            _ => {}
-        }
-    }
-    twin.rewritten.constants.iter().zip(addresses).for_each(|(constant, address)| put(constant.parameter, 8, &address));
-    bytes
-}
-
 impl Process<'_> {
-    fn converse(&mut self, connection: &mut Connection) -> std::io::Result<()> {
-        connection.send(&self.log.path())?;
+    fn converse(&mut self, log: &mut Log) -> io::Result<()> {
+        self.connection.send(&log.path())?;
         loop {
-            match connection.receive()? {
-                Request::Notes { notes } => notes.into_iter().for_each(|note| self.note(note)),
-                Request::Launch { launch } => connection.send(&self.plan(launch))?,
-                Request::Failed { number, failure, status } => self.failed(number, failure, status),
+            match self.connection.receive()? {
                 Request::Begin { number, late } => {
-                    late.into_iter().for_each(|write| self.allocations.write(write, number));
-                    self.record(number, connection)?;
+                    self.allocations.catch_up(late, number);
+                    self.record(number, log)?;
                 }
-                Request::Contents { .. } | Request::End { .. } => return Err(std::io::ErrorKind::InvalidData.into()),
+                request => self.answer(request)?,
             }
         }
+    }
+
+    /// Serves a request that may come at any time.
+    pub fn answer(&mut self, request: Request) -> io::Result<()> {
+        match request {
+            Request::Notes { notes } => notes.into_iter().for_each(|note| self.note(note)),
+            Request::Build { build } => {
+                self.build(&build);
+                self.connection.send(&true)?;
+            }
+            Request::Launch { launch } => {
+                let plan = self.plan(launch);
+                self.connection.send(&plan)?;
+            }
+            Request::Failed { number, failure, status } => self.failed(number, failure, status),
+            Request::RanBeside { number } => self.ran_beside(number),
+            Request::Cancelled { number } => self.give_up(number, "a command that it waited for failed".to_owned()),
+            Request::Begin { .. } | Request::Contents { .. } | Request::End { .. } => {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+        }
+        Ok(())
     }
 
     fn note(&mut self, note: Note) {
         match note {
             Note::Device { handle, device } => drop(self.devices.insert(handle, device)),
             Note::Program { handle, code } => self.programs.create(handle, code),
-            Note::Build { handle, options, headers } => self.programs.build(handle, options, headers),
+            Note::BuildFailed { handle } => self.programs.undo_build(handle),
             Note::Specialize { handle, id, value } => self.programs.specialize(handle, id, value),
-            Note::Buffer { handle, size, initialized } => self.allocations.buffer(handle, size, initialized),
+            Note::Buffer { handle, size, contents, address } => {
+                self.allocations.buffer(handle, size, contents, address)
+            }
+            Note::Image { handle, memory } => self.allocations.image(handle, memory),
             Note::SubBuffer { handle, parent, origin } => self.allocations.sub_buffer(handle, parent, origin),
             Note::Allocate { address, size, host_visible } => self.allocations.allocate(address, size, host_visible),
             Note::Free { memory } => self.allocations.free(memory),
             Note::Copy { write, from, start } => self.allocations.copy(write, from, start, self.sink.upcoming_launch()),
             Note::Write { write } => self.allocations.write(write, self.sink.upcoming_launch()),
+        }
+    }
+
+    /// The programs, and what they need to make twins for a device.
+    fn programs_on(&mut self, device: u64) -> (&mut Programs, Context<'_>) {
+        let Self { session, sink, pid, devices, builders, names, programs, .. } = self;
+        (programs, Context { session, sink, pid: *pid, device: &devices[&device], builders, names })
+    }
+
+    fn build(&mut self, build: &Build) {
+        let may_record = !self.session.options.list && !self.sink.is_full();
+        self.programs.begin_build(build.program);
+        for &device in &build.devices {
+            let (programs, mut context) = self.programs_on(device);
+            programs.build(build, device, (may_record && context.device.takes_spirv).then_some(&mut context));
+        }
+    }
+
+    fn choose(&mut self, request: &protocol::Launch, groups: [u64; 3]) -> Result<Choice, Refusal> {
+        match &request.obstacle {
+            Some(Obstacle::CommandBuffer {}) => Err(Refusal::CommandBuffer),
+            Some(Obstacle::UnknownCall { function }) => Err(Refusal::UnknownCall(function.clone())),
+            Some(Obstacle::Backlog {}) => Err(Refusal::Backlog),
+            None if groups.iter().any(|count| *count > u32::MAX.into()) => Err(Refusal::HugeGrid),
+            None => {
+                let (programs, mut context) = self.programs_on(request.device);
+                programs.choose(request, &mut context)
+            }
         }
     }
 
@@ -155,24 +194,23 @@ impl Process<'_> {
         };
         let (shares_memory, options) = (device.shares_memory, &self.session.options);
         if let Some(reason) = excluded {
-            return self.skip(launch, &request.arguments, reason.to_owned());
+            return self.skip(launch, &request, reason.to_owned());
         }
         if options.filter.blocks_in(launch.grid) == 0 {
             let [x, y, z] = launch.grid;
             let reason = format!("--block names no block of its grid of {x},{y},{z}, which is counted from 0");
             self.session.say(format!("{} is not recorded: {reason}", launch.kernel));
-            return self.skip(launch, &request.arguments, reason);
+            return self.skip(launch, &request, reason);
         }
-        let context = Context { session: self.session, sink: self.sink, pid: self.pid, device };
-        let fits = groups.iter().all(|count| *count <= u32::MAX.into());
-        match if fits { self.programs.choose(&request, &context) } else { Err(Refusal::HugeGrid) } {
-            Ok(Choice { twin, code, local_arguments, width, remark }) => {
+        match self.choose(&request, groups) {
+            Ok(Choice { twin, binary, local_arguments, width, remark }) => {
                 if !remark.is_empty() {
                     self.session.say(remark.clone());
                 }
                 (launch.width, launch.reason) = (width, remark);
                 let local_arguments = local_arguments.into_iter().map(|index| index as u32).collect();
-                let plan = Plan::Record { number, twin: twin.id, code, local_arguments };
+                let plan =
+                    Plan::Record { number, twin: twin.id, binary, local_arguments, may_wait: twin.rewritten.may_wait };
                 self.planned.insert(number, Planned { request, launch, twin, shares_memory });
                 plan
             }
@@ -180,149 +218,87 @@ impl Process<'_> {
                 if !matches!(refusal, Refusal::NoLines) || !std::mem::replace(&mut self.warned_of_lines, true) {
                     self.session.say(format!("{} is not recorded: {refusal}", launch.kernel));
                 }
-                self.skip(launch, &request.arguments, refusal.to_string())
+                self.skip(launch, &request, refusal.to_string())
             }
         }
     }
 
-    fn skip(&mut self, launch: Launch, arguments: &[Argument], reason: String) -> Plan {
+    /// Lists a launch that runs unrecorded.
+    pub fn skip(&mut self, launch: Launch, request: &protocol::Launch, mut reason: String) -> Plan {
+        if request.local_is_guess {
+            reason += " (its work-group size here is a guess)";
+        }
         self.epoch += 1;
         let (number, launch) = (launch.number, Launch { reason, epoch: self.epoch, program: None, ..launch });
-        self.allocations.ran_unseen(arguments);
+        self.allocations.ran_unseen(&request.arguments);
         self.sink.launch(&launch);
-        self.unrecorded = self.unrecorded.split_off(&(self.log.get(layout::FINISHED) + 1));
-        self.unrecorded.insert(number, launch);
+        if self.devices[&request.device].shares_memory {
+            self.unrecorded.insert(number, launch);
+        }
+        // The oldest that has not finished stays, however many are queued behind it.
+        let first = self.header.get(layout::FIRST_UNFINISHED);
+        if let Some(&oldest) = self.unrecorded.keys().find(|number| **number != first)
+            && self.unrecorded.len() > MAX_UNRECORDED
+        {
+            self.unrecorded.remove(&oldest);
+        }
         Plan::Skip { number }
     }
 
+    /// Lists a launch that was planned to be recorded.
+    fn give_up(&mut self, number: LaunchNumber, reason: String) {
+        if let Some(Planned { request, launch, .. }) = self.planned.remove(&number) {
+            self.skip(launch, &request, reason);
+        }
+    }
+
+    fn refuse(&mut self, number: LaunchNumber, refusal: &Refusal) {
+        if let Some(planned) = self.planned.get(&number) {
+            self.session.say(format!("{} is not recorded: {refusal}", planned.launch.kernel));
+        }
+        self.give_up(number, refusal.to_string());
+    }
+
     fn failed(&mut self, number: LaunchNumber, failure: String, status: i32) {
-        let Some(Planned { request, launch, twin, .. }) = self.planned.remove(&number) else { return };
-        let reason = if status == 0 {
-            let refusal = Refusal::Twin(twin.failure.get_or_init(|| failure).clone());
-            self.session.say(format!("{} is not recorded: {refusal}", launch.kernel));
-            refusal.to_string()
-        } else {
-            format!("the runtime refused the launch with error {status}")
-        };
-        self.skip(launch, &request.arguments, reason);
-    }
-
-    /// Records a launch, from the agent's `Begin` to its `End`.
-    fn record(&mut self, number: LaunchNumber, connection: &mut Connection) -> std::io::Result<()> {
-        let began = Instant::now();
-        let Planned { request, launch, twin, shares_memory } =
-            self.planned.remove(&number).ok_or(std::io::ErrorKind::InvalidData)?;
-        self.epoch += 1;
-        self.unrecorded.clear();
-        self.log.reset(shares_memory);
-        let reads = self.allocations.wanted(&request.arguments);
-        let wanted: Vec<_> = reads.iter().map(|Read { memory, .. }| *memory).collect();
-        let copies = match connection.send(&reads).and_then(|()| connection.receive()) {
-            Ok(Request::Contents { copies }) => copies,
-            _ => Vec::new(),
-        };
-        let (sink, allocations, epoch) = (self.sink, &mut self.allocations, self.epoch);
-        let announce = |first: &[u32]| {
-            let (rewritten, parameters) = (&twin.rewritten, parameters(&request, &twin, first));
-            let address = |offset: u32| u64::from_le_bytes(parameters[offset as usize..].as_chunks().0[0]);
-            for ((place, passing), argument) in rewritten.arguments.iter().zip(&request.arguments) {
-                if *passing == Passing::Global {
-                    allocations.found(argument, address(place.offset), number);
-                }
+        match self.planned.get(&number) {
+            Some(planned) if status == 0 => {
+                let failure = planned.twin.failure.get_or_init(|| failure).clone();
+                self.refuse(number, &Refusal::Twin(failure));
             }
-            for constant in &rewritten.constants {
-                allocations.found_constant(
-                    address(constant.parameter),
-                    constant.size,
-                    constant.bytes.as_deref(),
-                    number,
-                );
-            }
-            wanted.into_iter().zip(copies).for_each(|(memory, bytes)| allocations.copied(memory, bytes, number));
-            let program = *twin.written.get_or_init(|| {
-                let id = sink.new_program();
-                sink.program(id, &twin.program);
-                id
-            });
-            let (shared_bytes, arguments) =
-                (rewritten.local_bytes as u32, rewritten.arguments.iter().map(|(place, _)| *place));
-            let launch = Launch {
-                program: Some(program),
-                epoch,
-                shared_bytes: Some(shared_bytes),
-                arguments: arguments.collect(),
-                parameters,
-                ..launch.clone()
-            };
-            sink.launch(&launch);
-            launch
-        };
-        let is_over = |pause| {
-            // A log in device memory comes only with the end.
-            std::iter::repeat_with(|| is_readable(connection, if shares_memory { pause } else { Session::POLL }))
-                .find(|over| *over || shares_memory)
-                .unwrap_or(true)
-        };
-        let drained = drain((&twin, &launch, request.global), &mut self.log, sink, is_over, announce);
-        let status = connection.receive().map(|end| if let Request::End { status } = end { status } else { 0 });
-        let fault = match status {
-            Ok(0) => None,
-            Ok(status) => Some(Fault {
-                signal: "CL_ERROR".to_owned(),
-                meaning: format!("The runtime ended the kernel with error {status}"),
-                ..Fault::default()
-            }),
-            Err(_) => fault::signalled(self.crash_notes),
-        };
-        self.end(Planned { request, launch, twin, shares_memory }, drained, fault, began);
-        status.and_then(|_| connection.send(&true))
-    }
-
-    fn end(&mut self, planned: Planned, drained: Drained, mut fault: Option<Fault>, began: Instant) {
-        let Planned { request, launch, twin, shares_memory } = planned;
-        let (number, name) = (launch.number, launch.kernel.clone());
-        let all_ended = drained.ended == request.global.iter().product::<u64>();
-        if let Some(failure) = &drained.failure {
-            self.session.say(format!("part of launch {number} ({name}) could not be written: {failure}"));
-        } else if drained.damaged {
-            self.session.say(format!("launch {number} ({name}) wrote over its own log, so its recording stops there"));
-        } else if self.log.get(layout::STOPPED) != 0 && !self.sink.is_full() && !all_ended {
-            let log = if shares_memory { "the log" } else { "the log in device memory" };
-            self.session
-                .say(format!("launch {number} ({name}) overflowed {log}, and is cut short. Narrow it with --block"));
+            _ => self.give_up(number, format!("the runtime refused the launch with error {status}")),
         }
-        let recorded = drained.launch.as_deref().cloned().unwrap_or_else(|| {
-            self.skip(launch.clone(), &request.arguments, "it ended before a work-item had logged".to_owned());
-            self.unrecorded.clear();
-            launch
-        });
-        if let Some(fault) = &mut fault {
-            fault::blame(fault, &drained.stopped, &twin, &recorded, &self.allocations);
+    }
+
+    fn ran_beside(&mut self, number: LaunchNumber) {
+        self.unlogged_twin = Some(number);
+        let Some(launch) = self.running else { return self.refuse(number, &Refusal::NoThread) };
+        self.refuse(number, &Refusal::Beside(launch));
+        let stamp = order::in_trace(self.header.get(layout::STAMPS));
+        self.sink.record(&Record::Event(Event { launch, stamp, kind: EventKind::Write, address: 0, size: u64::MAX }));
+    }
+
+    /// Lays the signal that ended the process, or the runtime's error, on a launch.
+    pub fn blame(&mut self, launch: &Launch, fault: &Fault) {
+        if fault.signal.starts_with("SIG") {
+            self.has_fault = true;
             self.crash_notes.explain();
-            self.sink.fault(&recorded, fault);
         }
-        let complete = all_ended && !self.sink.is_full() && drained.failure.is_none();
-        if !complete {
-            self.allocations.ran_unseen(&request.arguments);
-        }
-        let record_seconds = began.elapsed().as_secs_f64();
-        self.sink.record(&Record::LaunchEnd(LaunchEnd { launch: number, complete, record_seconds, fault }));
+        self.sink.fault(launch, fault);
     }
 
     /// Accounts for the launches that the process left behind.
     fn close(&mut self) {
-        let running = self.unrecorded.split_off(&(self.log.get(layout::FINISHED) + 1));
-        if let (Some((number, launch)), Some(fault)) = (running.first_key_value(), fault::signalled(self.crash_notes)) {
-            self.crash_notes.explain();
-            self.sink.fault(launch, &fault);
-            self.sink.record(&Record::LaunchEnd(LaunchEnd {
-                launch: *number,
-                fault: Some(fault),
-                ..LaunchEnd::default()
-            }));
+        let suspects = [layout::FIRST_RUNNING, layout::FIRST_UNFINISHED].map(|word| self.header.get(word));
+        let suspect = suspects.into_iter().chain(self.unlogged_twin).find_map(|number| self.unrecorded.remove(&number));
+        if let Some(launch) = suspect.filter(|_| !self.has_fault)
+            && let Some(fault) = fault::signalled(self.crash_notes)
+        {
+            self.blame(&launch, &fault);
+            let end = LaunchEnd { launch: launch.number, fault: Some(fault), ..LaunchEnd::default() };
+            self.sink.record(&Record::LaunchEnd(end));
         }
-        for Planned { request, launch, .. } in std::mem::take(&mut self.planned).into_values() {
-            self.skip(launch, &request.arguments, "the program ended before it ran".to_owned());
+        while let Some(&number) = self.planned.keys().next() {
+            self.give_up(number, "the program ended before it ran".to_owned());
         }
     }
 }

@@ -15,6 +15,26 @@ pub enum Refusal {
     NoCompiler,
     #[error("{tool} could not compile the source that the runtime accepted:\n{log}")]
     Compile { tool: String, log: String },
+    #[error("it is built with {0}, an option whose effect gtrace does not know. Build it without that option")]
+    Option(String),
+    #[error("its sources are compiled with different -cl- options. Give them all the same")]
+    MixedOptions,
+    #[error("the runtime's compiler did not say which macros it defines: {0}")]
+    Macros(String),
+    #[error("its #include lines find other files than they did at its build")]
+    HeadersMoved,
+    #[error("it depends on its work-group size, and the runtime does not say which it chooses. Give the launch one")]
+    GroupSize,
+    #[error("it is in a command buffer. Launch it with clEnqueueNDRangeKernel")]
+    CommandBuffer,
+    #[error("the program called {0} on it, whose effect gtrace cannot repeat")]
+    UnknownCall(String),
+    #[error("too many recorded launches were waiting in their queues")]
+    Backlog,
+    #[error("it ran beside launch {0}, which may have been waiting for it. Record it alone with --launch")]
+    Beside(u32),
+    #[error("the program had no room for another thread")]
+    NoThread,
     #[error("the runtime refused the rewritten kernel: {0}")]
     Twin(String),
     #[error("it has no line info. Compile with -g (debug=True in numba-dpex), or name it with --kernel")]

@@ -112,10 +112,10 @@ impl<'a> Rewriter<'a> {
         let callees = std::mem::take(&mut self.twin.code);
         self.begin_function(root);
         let mut types: Vec<Id> = root.parameters.iter().map(|parameter| parameter.ty).collect();
-        types.push(self.logging.words);
+        types.extend([self.logging.words, self.twin.integer(32)]);
         let void = self.twin.void();
         let mut arguments = self.twin.function(entry, self.control, void, &types);
-        let log = arguments.pop().expect("the log was added");
+        let [log, number] = arguments.split_off(root.parameters.len()).try_into().expect("two were added");
         for (own, original) in arguments.iter().zip(&outer.parameters) {
             let decorations = self.module.decorations(original.id).iter();
             self.added_decorations.extend(decorations.map(|words| [&[*own], &words[..]].concat()));
@@ -129,7 +129,7 @@ impl<'a> Rewriter<'a> {
         let private = self.arena(StorageClass::Function, whole);
         let arena_type = self.arena_type();
         self.frame.context = [log, cursor, self.twin.value(Op::Bitcast, arena_type, &[private])];
-        self.take_first_page(blocks);
+        self.take_first_page(blocks, number);
         self.log_addresses(&arguments)?;
         if self.places.private_bytes > 0 {
             self.log_arena(private, Space::Local, private_bytes, PRIVATE_ARENA)?;
@@ -196,7 +196,8 @@ impl<'a> Rewriter<'a> {
         })
     }
 
-    fn take_first_page(&mut self, blocks: &[BlockRange]) {
+    /// A work-item logs if it is in these blocks, and the log belongs to the launch with this number.
+    fn take_first_page(&mut self, blocks: &[BlockRange], number: Id) {
         let group = self.built_in_id(BuiltIn::WorkgroupId);
         let item = self.built_in_id(BuiltIn::LocalInvocationId);
         let (twin, [log, cursor, _]) = (&mut self.twin, self.frame.context);
@@ -214,6 +215,9 @@ impl<'a> Rewriter<'a> {
             let either = [twin.number(Op::LogicalAnd, 1, &inside), chosen];
             chosen = twin.number(Op::LogicalOr, 1, &either);
         }
+        let owner = [twin.log_load(log, layout::OWNER), number];
+        let conditions = [twin.number(Op::IEqual, 1, &owner), chosen];
+        let chosen = twin.number(Op::LogicalAnd, 1, &conditions);
         let [take, skip, both] = [(); 3].map(|()| twin.fresh());
         twin.act(Op::BranchConditional, &[chosen, take, skip]);
         twin.label(take);

@@ -400,6 +400,7 @@ impl Rewriter<'_> {
                 && !is_constant
             {
                 let at = self.address(argument, 0)?;
+                self.out.lends_pointers |= matches!(at.space, Space::Global | Space::Generic);
                 let leaves = self.module.leaves(target)?;
                 self.touch(AccessKind::Store, at, &scalars(&leaves, vec![UNKNOWN.into(); leaves.len()]), None);
             }

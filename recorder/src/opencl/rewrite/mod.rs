@@ -26,6 +26,7 @@ use self::function::Frame;
 use self::logging::Logging;
 use self::places::Places;
 use self::symbols::Symbols;
+pub use self::symbols::tidy;
 use super::spans::Span;
 use super::spirv::{Emitter, Id, Module};
 use super::{BlockRange, Refusal};
@@ -94,7 +95,8 @@ pub struct Constant {
 
 /// A rewritten kernel.
 pub struct Rewritten {
-    /// The twin's module. Its kernel has the same name, and takes the log after its own arguments.
+    /// The twin's module. Its kernel has the same name, and takes the log and the launch's number after its own
+    /// arguments.
     pub spirv: Vec<u8>,
     pub program: Program,
     pub spans: Vec<Span>,
@@ -106,12 +108,21 @@ pub struct Rewritten {
     pub has_imports: bool,
     /// The calls by which a failed assertion ends the program.
     pub aborts: Vec<InstructionId>,
+    /// Whether it has atomic or volatile loads, by which it may wait for the host or for another kernel.
+    pub may_wait: bool,
+    pub writes_images: bool,
+    /// Whether it gives another module's function a pointer through which that may write global memory.
+    pub lends_pointers: bool,
+    /// Whether it may reach memory that no argument points to.
+    pub follows_pointers: bool,
 }
 
 /// What can be told of a kernel without rewriting it.
 pub struct Survey {
     pub has_lines: bool,
     pub uses_sub_groups: bool,
+    /// Whether what it does may depend on the size of its work-groups.
+    pub uses_groups: bool,
     /// Whether its compiler marked it as not to be optimised.
     pub is_unoptimized: bool,
     /// Whether a runtime would take seconds or more to optimise its twin in full.
@@ -130,6 +141,7 @@ pub fn survey(module: &Module, kernel: Id) -> Result<Survey, Refusal> {
     Ok(Survey {
         has_lines: code().any(|code| symbols::is_line(module, code)),
         uses_sub_groups: code().any(|code| !module.is_debug(code) && synchronize::involves_sub_group(module, code)),
+        uses_groups: code().any(|code| !module.is_debug(code) && synchronize::involves_group(module, code)),
         is_unoptimized: root.head.at(0) & FunctionControl::OPT_NONE_EXT.bits() != 0,
         is_large: flow::inlined_blocks(&functions) > LARGE_BLOCKS,
         local_arguments: (0..root.parameters.len()).filter(is_local).collect(),
@@ -182,6 +194,7 @@ pub fn rewrite(
     let local_ids = survey.local_arguments.iter().map(|index| root.parameters[*index].id);
     let places = Places::new(module, &functions, &local_ids.zip(target.local_sizes.clone()).collect::<Vec<_>>())?;
     let mut twin = Emitter::new(module);
+    let code = || functions.iter().flat_map(|function| function.code());
     let out = Rewritten {
         spirv: Vec::new(),
         program: Program { lane_slots: FIXED_LANE_SLOTS, ..Program::default() },
@@ -191,6 +204,11 @@ pub fn rewrite(
         parameter_bytes: FIRST_ARGUMENT,
         local_bytes: places.local_bytes,
         aborts: Vec::new(),
+        may_wait: false,
+        lends_pointers: false,
+        writes_images: code().any(|code| matches!(code.op, Op::ImageWrite | Op::SubgroupImageBlockWriteINTEL)),
+        follows_pointers: code().any(|code| places::makes_pointer(module, code))
+            || root.parameters.iter().any(|parameter| places::is_by_value(module, parameter.id)),
         has_imports: functions.iter().any(|function| function.blocks.is_empty()),
     };
     // Imports must come before every definition.

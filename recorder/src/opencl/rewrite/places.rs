@@ -55,6 +55,12 @@ pub fn is_by_value(module: &Module, parameter: Id) -> bool {
     module.decorations(parameter).iter().any(|words| words[..] == by_value)
 }
 
+/// Whether an instruction makes a pointer from a number, or loads one from memory that may not be private.
+pub fn makes_pointer(module: &Module, code: &Instruction) -> bool {
+    let is_private = |pointer| module.pointer(pointer).is_some_and(|(class, _)| class == StorageClass::Function);
+    code.op == Op::ConvertUToPtr || code.op == Op::Load && module.pointer(code.id).is_some() && !is_private(code.at(0))
+}
+
 /// The variables of one kernel.
 #[derive(Default)]
 pub struct Places {

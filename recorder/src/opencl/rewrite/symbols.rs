@@ -358,7 +358,7 @@ fn source_name(function: Entry) -> String {
 }
 
 /// A path without the `.` and `..` that compilers leave in it.
-fn tidy(path: &str) -> String {
+pub fn tidy(path: &str) -> String {
     let resolved = path.contains("./").then(|| crate::paths::on_disk(path).canonicalize().ok()).flatten();
     resolved.map_or_else(|| path.to_owned(), |resolved| crate::paths::text_of(&resolved))
 }

@@ -45,6 +45,19 @@ pub fn involves_sub_group(module: &Module, code: &Instruction) -> bool {
     meets_in_sub_group(module, code) == Some(true) || code.id_operands().into_iter().any(about_sub_groups)
 }
 
+/// Whether what an instruction does depends on how work-items form work-groups.
+pub fn involves_group(module: &Module, code: &Instruction) -> bool {
+    use BuiltIn::*;
+    let about_groups = |input: Id| match module.decoration(input, Decoration::BuiltIn) {
+        Some([built_in]) => !matches!(
+            BuiltIn::from_u32(*built_in),
+            Some(GlobalInvocationId | GlobalSize | GlobalOffset | GlobalLinearId | WorkDim)
+        ),
+        _ => module.pointer(input).is_some_and(|(class, _)| class == StorageClass::Workgroup),
+    };
+    meets_in_sub_group(module, code).is_some() || code.id_operands().into_iter().any(about_groups)
+}
+
 /// An access that is ordered against those of other work-items.
 struct Atomic {
     update: Update,
@@ -149,6 +162,8 @@ impl Rewriter<'_> {
     fn atomic(&mut self, code: &Instruction, atomic: &Atomic) -> Result<(), Refusal> {
         let (module, pointer) = (self.module, code.at(0));
         let scalar = module.leaves(module.pointee(pointer))?.first().ok_or(Refusal::Malformed)?.scalar;
+        let is_local = module.pointer(pointer).is_some_and(|(class, _)| class == StorageClass::Workgroup);
+        self.out.may_wait |= atomic.update != Update::Store && !is_local;
         self.start_ordered_span(Order::Atomic(atomic.update));
         self.instruction(self.text(code));
         let at = self.address(pointer, 0)?;

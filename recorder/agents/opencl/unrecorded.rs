@@ -1,0 +1,60 @@
+//! Enqueues the program's own kernels, and keeps the log told of which are running, so that a fault finds its launch.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering;
+
+use crate::api::{self, COMPLETE, Handle, RUNNING, SUCCESS};
+use crate::protocol::Write;
+use crate::recorder::{Recorder, lock};
+use crate::{layout, writes};
+
+struct Launches {
+    unfinished: BTreeSet<u32>,
+    running: BTreeSet<u32>,
+}
+
+fn update(change: impl FnOnce(&mut Launches)) {
+    static LAUNCHES: Mutex<Launches> = Mutex::new(Launches { unfinished: BTreeSet::new(), running: BTreeSet::new() });
+    let Some(recorder) = Recorder::get() else { return };
+    let mut launches = lock(&LAUNCHES);
+    change(&mut launches);
+    for (word, set) in [(layout::FIRST_UNFINISHED, &launches.unfinished), (layout::FIRST_RUNNING, &launches.running)] {
+        recorder.word(word).store(set.first().copied().unwrap_or(0), Ordering::Release);
+    }
+}
+
+extern "C" fn started(_: Handle, _: i32, number: usize) {
+    update(|launches| launches.running.extend(launches.unfinished.get(&(number as u32))));
+}
+
+extern "C" fn finished(_: Handle, _: i32, number: usize) {
+    update(|launches| {
+        launches.unfinished.remove(&(number as u32));
+        launches.running.remove(&(number as u32));
+    });
+}
+
+/// Enqueues a command by `own`, which takes a place for its event. `number` is that of its launch, if it is one.
+pub fn enqueue(number: Option<u32>, write: Write, event: Option<&mut Handle>, own: impl Fn(*mut Handle) -> i32) -> i32 {
+    update(|launches| launches.unfinished.extend(number));
+    let (mut done, number) = (0, number.unwrap_or(0) as usize);
+    let status = own(&mut done);
+    if status != SUCCESS {
+        finished(0, status, number);
+        return status;
+    }
+    // SAFETY: the call has made the event, which is released here unless the program asked for it.
+    unsafe {
+        api::SetEventCallback(done, RUNNING, started, number);
+        if api::SetEventCallback(done, COMPLETE, finished, number) != SUCCESS {
+            finished(0, status, number);
+        }
+        writes::watch(0, Some(&done), write);
+        match event {
+            Some(event) => *event = done,
+            None => _ = api::ReleaseEvent(done),
+        }
+    }
+    SUCCESS
+}

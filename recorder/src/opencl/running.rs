@@ -1,0 +1,189 @@
+//! Records one launch, from the agent's `Begin` to its `End`, and serves the agent's other requests meanwhile.
+
+use std::cell::RefCell;
+use std::io;
+use std::time::{Duration, Instant};
+
+use gtrace_format::container::Record;
+use gtrace_format::model::{Fault, Launch, LaunchEnd, LaunchNumber};
+
+use super::drain::{Drained, drain};
+use super::log::Log;
+use super::process::{Planned, Process};
+use super::programs::Twin;
+use super::protocol::{self, Argument, Memory, Request};
+use super::rewrite::{GLOBAL_OFFSET, Passing};
+use super::spans::{ADDRESSES, long_at};
+use super::{fault, is_readable, layout};
+use crate::Session;
+
+/// A launch's parameters, with the addresses of its twin's first record.
+fn parameters(request: &protocol::Launch, twin: &Twin, first: &[u32]) -> Vec<u8> {
+    let mut bytes = vec![0; twin.rewritten.parameter_bytes as usize];
+    let mut put = |offset: u32, size: u32, value: &[u8]| {
+        bytes[offset as usize..][..size as usize].iter_mut().zip(value).for_each(|(to, from)| *to = *from);
+    };
+    let range: Vec<u8> = request.offset.iter().chain(&request.global).flat_map(|size| size.to_le_bytes()).collect();
+    put(GLOBAL_OFFSET, range.len() as u32, &range);
+    let mut addresses = (ADDRESSES..).step_by(2).map(|word| long_at(first, word).to_le_bytes());
+    for ((place, passing), argument) in twin.rewritten.arguments.iter().zip(&request.arguments) {
+        match (passing, argument) {
+            (Passing::Global, _) => put(place.offset, 8, &addresses.next().unwrap_or_default()),
+            (Passing::Local(offset), _) => put(place.offset, 8, &offset.to_le_bytes()),
+            (_, Argument::Bytes { bytes }) => put(place.offset, place.size, bytes),
+            _ => {}
+        }
+    }
+    twin.rewritten.constants.iter().zip(addresses).for_each(|(constant, address)| put(constant.parameter, 8, &address));
+    bytes
+}
+
+impl Process<'_> {
+    pub fn record(&mut self, number: LaunchNumber, log: &mut Log) -> io::Result<()> {
+        let began = Instant::now();
+        let planned = self.planned.remove(&number).ok_or(io::ErrorKind::InvalidData)?;
+        self.epoch += 1;
+        self.running = Some(number);
+        log.reset(number, planned.shares_memory);
+        let (sink, epoch, copies) = (self.sink, self.epoch, self.copies(&planned).unwrap_or_default());
+        let (process, mut status) = (RefCell::new(&mut *self), None);
+        let is_over = |pause| {
+            status = process.borrow_mut().end_within(planned.shares_memory.then_some(pause));
+            status.is_some()
+        };
+        let announce = |first: &[u32]| process.borrow_mut().announce(&planned, epoch, copies, first);
+        let drained = drain((&planned.twin, &planned.launch, planned.request.global), log, sink, is_over, announce);
+        let status = status.expect("a drain lasts until the launch is over");
+        let fault = match status {
+            Ok(0) => None,
+            Ok(status) => Some(Fault {
+                signal: "CL_ERROR".to_owned(),
+                meaning: format!("The runtime ended the kernel with error {status}"),
+                ..Fault::default()
+            }),
+            Err(_) => fault::signalled(self.crash_notes).filter(|_| planned.shares_memory),
+        };
+        let is_unexplained = status.is_err() && planned.shares_memory && self.crash_notes.read().is_none();
+        self.end(planned, drained, fault, is_unexplained, began);
+        status.and_then(|_| self.connection.send(&true))
+    }
+
+    /// Gets from the agent the memory that the trace should have at a launch's start.
+    fn copies(&mut self, planned: &Planned) -> io::Result<Vec<(Memory, Vec<u8>)>> {
+        let reads = self.allocations.wanted(&planned.request.arguments);
+        self.connection.send(&reads)?;
+        loop {
+            match self.connection.receive()? {
+                Request::Contents { copies } => return Ok(reads.iter().map(|read| read.memory).zip(copies).collect()),
+                request => self.answer(request)?,
+            }
+        }
+    }
+
+    /// The status of the running twin, if it ends before a pause does. With no pause this waits for the end, as it
+    /// must for a log in device memory.
+    fn end_within(&mut self, pause: Option<Duration>) -> Option<io::Result<i32>> {
+        loop {
+            if is_readable(self.connection, pause.unwrap_or(Session::POLL)) {
+                let answered = match self.connection.receive() {
+                    Ok(Request::End { status }) => return Some(Ok(status)),
+                    request => request.and_then(|request| self.answer(request)),
+                };
+                if let Err(error) = answered {
+                    return Some(Err(error));
+                }
+            }
+            pause.is_none().then_some(())?;
+        }
+    }
+
+    /// Writes a launch to the trace, once a work-item's first record has said where its memory is.
+    fn announce(&mut self, planned: &Planned, epoch: u32, copies: Vec<(Memory, Vec<u8>)>, first: &[u32]) -> Launch {
+        let Planned { request, launch, twin, .. } = planned;
+        let (sink, allocations, number) = (self.sink, &mut self.allocations, launch.number);
+        let (rewritten, parameters) = (&twin.rewritten, parameters(request, twin, first));
+        let address = |offset: u32| u64::from_le_bytes(parameters[offset as usize..].as_chunks().0[0]);
+        for ((place, passing), argument) in rewritten.arguments.iter().zip(&request.arguments) {
+            if *passing == Passing::Global {
+                allocations.found(argument, address(place.offset), number);
+            }
+        }
+        for constant in &rewritten.constants {
+            allocations.found_constant(address(constant.parameter), constant.size, constant.bytes.as_deref(), number);
+        }
+        allocations.system_memory(&request.arguments, rewritten.follows_pointers, self.pid, number);
+        copies.into_iter().for_each(|(memory, bytes)| allocations.copied(memory, bytes, number));
+        let program = *twin.written.get_or_init(|| {
+            let id = sink.new_program();
+            twin.sources.iter().for_each(|(name, text)| sink.source(name, &String::from_utf8_lossy(text)));
+            sink.program(id, &twin.program);
+            id
+        });
+        let (shared_bytes, arguments) =
+            (rewritten.local_bytes as u32, rewritten.arguments.iter().map(|(place, _)| *place));
+        let launch = Launch {
+            program: Some(program),
+            epoch,
+            shared_bytes: Some(shared_bytes),
+            arguments: arguments.collect(),
+            parameters,
+            ..launch.clone()
+        };
+        sink.launch(&launch);
+        launch
+    }
+
+    /// `is_unexplained`: the process has ended, and has noted no signal.
+    fn end(
+        &mut self,
+        planned: Planned,
+        drained: Drained,
+        mut fault: Option<Fault>,
+        is_unexplained: bool,
+        began: Instant,
+    ) {
+        let Planned { request, launch, twin, shares_memory } = planned;
+        let (number, name) = (launch.number, launch.kernel.clone());
+        let all_ended = drained.ended == request.global.iter().product::<u64>();
+        self.running = None;
+        if let Some(failure) = &drained.failure {
+            self.session.say(format!("part of launch {number} ({name}) could not be written: {failure}"));
+        } else if drained.damaged {
+            self.session.say(format!("launch {number} ({name}) wrote over its own log, so its recording stops there"));
+        } else if self.header.get(layout::STOPPED) != 0 && !self.sink.is_full() && !all_ended {
+            let log = if shares_memory { "the log" } else { "the log in device memory" };
+            self.session
+                .say(format!("launch {number} ({name}) overflowed {log}, and is cut short. Narrow it with --block"));
+        }
+        let recorded = drained.launch.as_deref().cloned().unwrap_or_else(|| {
+            self.skip(launch.clone(), &request, "it ended before a work-item had logged".to_owned());
+            launch
+        });
+        if let Some(fault) = &mut fault {
+            fault::blame(fault, &drained.stopped, &twin, &recorded, &self.allocations);
+        }
+        // A signal that no work-item explains is more likely from an unrecorded kernel that ran at the same time.
+        let has_rival = self.header.get(layout::FIRST_RUNNING) != 0;
+        fault.take_if(|fault| fault.thread.is_none() && fault.address.is_some() && has_rival);
+        if let Some(fault) = &fault {
+            self.blame(&recorded, fault);
+        }
+        let complete = all_ended && !self.sink.is_full() && drained.failure.is_none();
+        if !complete {
+            self.allocations.ran_unseen(&request.arguments);
+        }
+        if twin.rewritten.writes_images {
+            self.allocations.drew(&request.arguments);
+        }
+        if twin.rewritten.lends_pointers {
+            self.allocations.lent_pointers();
+        }
+        let record_seconds = began.elapsed().as_secs_f64();
+        let end = LaunchEnd { launch: number, complete, record_seconds, fault };
+        if is_unexplained {
+            let fault = fault::unnoted(&drained.stopped, &twin, &recorded, &self.allocations);
+            self.crash_notes.suspect(recorded, LaunchEnd { fault: Some(fault), ..end.clone() });
+        }
+        self.sink.record(&Record::LaunchEnd(end));
+    }
+}
