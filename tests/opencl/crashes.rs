@@ -50,3 +50,12 @@ fn the_programs_handler_sees_the_same_and_decides_the_end() {
         assert_eq!(crash_of(&bench, "pages mend late"), None);
     }
 }
+
+#[test]
+fn a_crash_under_python_has_the_scripts_line() {
+    let Some(bench) = Bench::on("pocl") else { return };
+    let script = "import ctypes, pyopencl\npyopencl.create_some_context(False)\nctypes.string_at(8)\n";
+    std::fs::write(bench.folder.path("script.py"), script).unwrap();
+    let ran = bench.run("gtrace record \"$OPENCL_TOOLS/pyopencl/bin/python\" -X faulthandler script.py").exits(139);
+    ran.shows(&["Fatal Python error: Segmentation fault", r"gtrace: .*script\.py:3"]);
+}

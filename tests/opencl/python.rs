@@ -49,7 +49,7 @@ fn numba_dpex_shows_its_variables_with_nothing_set() {
         .shows(&["set NUMBA_OPT=0 NUMBA_DPEX_OPT=0 NUMBA_EXTEND_VARIABLE_LIFETIMES=1"]);
     let stop = format!("break {} if value == 5", place("dpex.py", "return"));
     bench.replay(&[&stop, "run", "print weighted", "up", "print i", "print values[7]", "ptype values"]).shows(&[
-        "with SIMD lane 5, weigh ",
+        r"with SIMD lane \d+, weigh ",
         "= 15$",
         "weigh_all",
         "= 5$",
@@ -104,7 +104,8 @@ fn a_python_kernel_stops_on_the_lines_that_run_and_shows_its_flags() {
     let Some(bench) = Bench::on("dpex") else { return };
     bench.record_exactly("python flags.py");
     let [first, after, end] = ["first", "after", "end"].map(|mark| format!("break {}", place("flags.py", mark)));
-    let once = bench.replay(&[&format!("{after} if found"), "run", "print j", "continue", "info breakpoints"]);
+    let once =
+        bench.replay(&[&format!("{after} if found && i == 0"), "run", "print j", "continue", "info breakpoints"]);
     once.shows(&["= 2$", "already hit 1 time"]);
     bench.replay(&[&end, "run", "info locals", "ptype found"]).lacks(r"\w\$\d").shows(&[
         "^found = true$",

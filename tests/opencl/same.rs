@@ -79,6 +79,18 @@ fn options_of_the_build_and_of_the_link_reach_the_twin() {
 }
 
 #[test]
+fn a_product_is_fused_with_its_sum_where_the_runtime_fuses_it() {
+    let source = "kernel void k(global float *out) {
+                    float a = out[0] + 1.0000001f, b = out[1] + 1.0000002f, c = out[2] - 1.0000003f, product = a * b;
+                    double wide = out[0] + 1 + 0x1p-40;
+                    out[0] = a * b + c, out[1] = product + c, out[2] = mad(a, b, c), out[3] = wide * wide - (1 + 0x1p-39);
+                  }";
+    for bench in benches() {
+        bench.record_source(source, "", 1).shows(&["1 of 1 launch"]);
+    }
+}
+
+#[test]
 fn a_specialization_counts_from_the_next_build() {
     let source = "int __attribute__((overloadable)) __spirv_SpecConstant(int, int); \
                   kernel void k(global int *out) { out[0] = __spirv_SpecConstant(3, 10); }";

@@ -83,16 +83,19 @@ pub fn device(device: Handle) -> Device {
     let features = bytes(api::GetDeviceInfo, device, DEVICE_OPENCL_C_FEATURES);
     extensions.extend(features.as_chunks::<68>().0.iter().map(|feature| text_of(&feature[4..])));
     let bounded = std::env::var_os("GTRACE_OPENCL_DEVICE_LOG").is_some_and(|value| value == "1");
+    let is_cpu = number(DEVICE_TYPE) & DEVICE_TYPE_CPU != 0;
+    // Intel's CPU runtime fuses wherever the processor can, and does not report that.
+    let fuses_unsaid = is_cpu && !text(DEVICE_VERSION).contains("PoCL") && is_x86_feature_detected!("fma");
     let environment = std::env::vars_os().map(|(name, value)| (name.into_vec(), value.into_vec())).collect();
     Device {
         runtime: Runtime { library: library_of(device).unwrap_or_default(), device: text(DEVICE_NAME), environment },
         name: text(DEVICE_NAME).trim().to_owned(),
-        shares_memory: number(DEVICE_TYPE) & DEVICE_TYPE_CPU != 0 && !bounded,
+        shares_memory: is_cpu && !bounded,
         takes_spirv: text(DEVICE_IL_VERSION).contains("SPIR-V"),
         version: text(DEVICE_VERSION),
         extensions,
         has_images: number(DEVICE_IMAGE_SUPPORT) != 0,
-        has_fma: number(DEVICE_SINGLE_FP_CONFIG) & FP_FMA != 0,
+        has_fma: number(DEVICE_SINGLE_FP_CONFIG) & FP_FMA != 0 || fuses_unsaid,
         local_bytes: number(DEVICE_LOCAL_MEM_SIZE) as u64,
     }
 }

@@ -5,9 +5,6 @@ use rspirv::spirv::{FunctionControl, MemorySemantics, Op, Scope, StorageClass};
 use crate::opencl::layout::{self, PAGE};
 use crate::opencl::spirv::{Emitter, Id};
 
-/// How often a work-item looks for the answer to its ticket before it takes the recorder for stuck: about a minute.
-const PATIENCE: u64 = 1 << 37;
-
 /// The logging functions of a twin. Each takes the log first.
 pub struct Logging {
     /// The type of a pointer into the log.
@@ -82,14 +79,13 @@ impl Emitter {
         page
     }
 
-    /// Returns `result` from the function if `condition` holds, and else goes on in a new block, which it gives.
-    fn return_if(&mut self, condition: Id, result: Id) -> Id {
+    /// Returns `result` from the function if `condition` holds, and else goes on in a new block.
+    fn return_if(&mut self, condition: Id, result: Id) {
         let (leave, stay) = (self.fresh(), self.fresh());
         self.act(Op::BranchConditional, &[condition, leave, stay]);
         self.label(leave);
         self.act(Op::ReturnValue, &[result]);
         self.label(stay);
-        stay
     }
 
     fn start_block(&mut self) -> Id {
@@ -117,30 +113,29 @@ impl Logging {
     }
 
     fn emit_take(&self, twin: &mut Emitter) {
-        let (word, long) = (twin.integer(32), twin.integer(64));
+        let word = twin.integer(32);
         let parameters = twin.function(self.take, FunctionControl::DONT_INLINE, word, &[self.words, word]);
         let (log, spare) = (parameters[0], parameters[1]);
         twin.start_block();
         let stopped = twin.log_load(log, layout::STOPPED);
         let stopped = twin.with(Op::INotEqual, 1, stopped, 0);
-        let before = twin.return_if(stopped, spare);
+        twin.return_if(stopped, spare);
         let tickets = twin.log_past(log, layout::TICKETS);
         let ticket = twin.log_count(tickets);
-        let [look, wait, give_up, answered, next_try] = [(); 5].map(|()| twin.fresh());
+        let [look, wait, give_up, answered] = [(); 4].map(|()| twin.fresh());
         twin.act(Op::Branch, &[look]);
 
         twin.label(look);
-        let (zero, one, patience) = (twin.long(0), twin.long(1), twin.long(PATIENCE));
-        let tries = twin.value(Op::Phi, long, &[zero, before, next_try, wait]);
         let supply = twin.log_load(log, layout::ANSWERED);
         let ahead = twin.number(Op::ISub, 32, &[supply, ticket]);
         let has_page = twin.with(Op::SGreaterThan, 1, ahead, 0);
         twin.act(Op::BranchConditional, &[has_page, answered, wait]);
 
         twin.label(wait);
-        twin.define(Op::IAdd, long, next_try, &[tries, one]);
+        // A recorder that lives answers in the end, however slow it is, unless the kernel has written over the tickets.
+        let behind = twin.number(Op::ISub, 32, &[ticket, supply]);
         let draining = twin.log_load(log, layout::DRAINING);
-        let hopes = [twin.with(Op::INotEqual, 1, draining, 0), twin.number(Op::ULessThan, 1, &[tries, patience])];
+        let hopes = [twin.with(Op::INotEqual, 1, draining, 0), twin.with(Op::ULessThan, 1, behind, layout::PAGES)];
         let hopeful = twin.number(Op::LogicalAnd, 1, &hopes);
         twin.act(Op::BranchConditional, &[hopeful, look, give_up]);
 
