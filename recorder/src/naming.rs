@@ -4,16 +4,36 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-/// Where launchers put the rank: Open MPI, PMIx, PMI, PALS, torchrun and Slurm. An inner launcher comes before Slurm.
+/// Where launchers put the rank: torchrun, Open MPI, PMIx, PMI, PALS and Slurm. One that usually runs under another comes first.
 const RANK_VARIABLES: [&str; 6] =
-    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "RANK", "SLURM_PROCID"];
+    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID"];
+
+/// The value of each of those variables in a process.
+type Ranks = [Option<u32>; RANK_VARIABLES.len()];
+
+fn ranks_of(pid: u32) -> Option<Ranks> {
+    let environment = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let environment = String::from_utf8_lossy(&environment);
+    let value = |name: &str| environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
+    Some(RANK_VARIABLES.map(|name| value(name)?.parse().ok()))
+}
+
+fn parent_of(pid: u32) -> Option<u32> {
+    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+    String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+}
+
+/// The rank that the innermost launcher gave: the first that a process has and its nearest unlike ancestor lacks.
+fn innermost(own: Ranks, ancestors: impl Iterator<Item = Ranks>) -> Option<u32> {
+    let given =
+        |ancestor: Ranks| own.into_iter().zip(ancestor).find_map(|(own, inherited)| own.filter(|_| own != inherited));
+    own.iter().any(Option::is_some).then(|| ancestors.chain([Ranks::default()]).find_map(given))?
+}
 
 /// The rank of a running process, if a launcher gave it one.
 pub fn rank_of(pid: u32) -> Option<u32> {
-    let environment = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
-    let environment = String::from_utf8_lossy(&environment);
-    let value = |name: &&str| environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
-    RANK_VARIABLES.iter().filter_map(value).find_map(|rank| rank.parse().ok())
+    let ancestors = std::iter::successors(parent_of(pid), |pid| parent_of(*pid));
+    innermost(ranks_of(pid)?, ancestors.map_while(ranks_of))
 }
 
 /// `pattern` with `%r`, `%p`, `%h` and `%%` replaced. Ranks past the first that would share a name get their rank in it.
@@ -43,6 +63,16 @@ pub fn expand(pattern: &Path, pid: u32, rank: Option<u32>) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_innermost_launcher_gives_the_rank() {
+        let ranks = |torchrun, mpi| [torchrun, mpi, mpi, None, None, Some(0)];
+        let own = ranks(Some(5), Some(1));
+        assert_eq!(innermost(own, [own, ranks(None, Some(1))].into_iter()), Some(5));
+        assert_eq!(innermost(own, [ranks(Some(5), None)].into_iter()), Some(1));
+        assert_eq!(innermost(own, std::iter::empty()), Some(5));
+        assert_eq!(innermost(Ranks::default(), [own].into_iter()), None);
+    }
 
     #[test]
     fn ranks_never_share_a_name() {
