@@ -3,7 +3,7 @@
 use crate::support::{Folder, has_tool};
 use crate::{compiled, place};
 
-/// Starts a recording of a program that never ends, and sends it a signal a little after its trace appears.
+/// Starts a recording of a program that never ends, and sends it a signal a little after its trace shows it counting.
 fn kill_at_random(folder: &Folder, options: &str, rounds: u64) {
     for (seed, victim) in (0..rounds).zip(["$recorder", "$program"].iter().cycle()) {
         let delay = fastrand::Rng::with_seed(seed).u32(..400);
@@ -11,7 +11,8 @@ fn kill_at_random(folder: &Folder, options: &str, rounds: u64) {
             r#"rm -rf run && mkdir run && cd run
             TMPDIR=$PWD gtrace record --seed {seed} {options} ../app >../pid 2>../log &
             recorder=$!
-            until [ -s trace.gt ] && [ -s ../pid ]; do kill -0 $recorder || exit 9; sleep 0.02; done
+            has_counted() {{ gtrace replay -batch -ex 'break count' -ex run 2>&1 | grep -c 'Breakpoint 1, ' >/dev/null; }}
+            until [ -s ../pid ] && has_counted; do kill -0 $recorder || exit 9; sleep 0.02; done
             program=$(cat ../pid) family=$(cat /proc/$recorder/task/*/children)
             sleep 0.{delay:03}
             kill -KILL {victim}
@@ -74,4 +75,14 @@ fn a_deadlock_reaches_the_trace_before_gtrace_is_killed() {
     let is_there = format!("gtrace replay -batch -ex '{stop}' -ex run 2>&1 | grep -q 'hit Breakpoint'");
     let wait = format!("for _ in $(seq 300); do {is_there} && break; sleep 0.2; done");
     folder.ok(&format!("set +o pipefail; gtrace record ./app deadlock & {wait}; kill -KILL $!; {is_there}"));
+}
+
+#[test]
+fn a_mostly_idle_program_reaches_the_trace_before_gtrace_is_killed() {
+    let folder = compiled("idle.c", "");
+    let stop = format!("break {} if ticks == 5", place("idle.c", "tick"));
+    let is_there = format!("gtrace replay -batch -ex '{stop}' -ex run 2>&1 | grep -q 'Breakpoint 1, '");
+    // Filling a frame would take several minutes.
+    let wait = format!("for _ in $(seq 100); do {is_there} && break; sleep 0.2; done");
+    folder.ok(&format!("set +o pipefail; gtrace record ./app & {wait}; kill -KILL $!; {is_there}"));
 }

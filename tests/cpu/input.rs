@@ -66,3 +66,18 @@ fn the_environment_stays_out_of_the_trace() {
         |text: &[u8]| trace.snapshots.iter().any(|kept| kept.bytes.windows(text.len()).any(|bytes| bytes == text));
     assert!(holds(b"an-argument") && !holds(b"hunter2"));
 }
+
+#[test]
+fn a_program_that_would_lose_its_privileges_runs_unrecorded() {
+    let folder = Folder::with(&[]);
+    let as_nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+    let source = r#"int main() { printf("user %d\n", geteuid()); }"#;
+    folder.ok(&format!("echo '{source}' | cc -include stdio.h -include unistd.h -x c - -o app"));
+    // Only root can set this up, and only where the folder's file system allows it.
+    let plain = folder.run(&format!("chown 65533 app && chmod 4755 app && chmod 755 . && {as_nobody} ./app"));
+    if plain.text == "user 65533\n" {
+        let recorded =
+            folder.run(&format!("cp $(command -v gtrace) . && {as_nobody} ./gtrace record -o /dev/null ./app"));
+        recorded.shows(&["runs unrecorded", "^user 65533$"]);
+    }
+}

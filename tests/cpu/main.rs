@@ -3,14 +3,17 @@
 mod accidents;
 mod audit;
 mod endings;
+mod fibers;
 mod handlers;
 mod input;
 mod oracle;
+mod outsiders;
 mod programs;
 mod replay;
 mod secrets;
 #[path = "../support/mod.rs"]
 mod support;
+mod undisturbed;
 mod zoo;
 
 use support::Folder;

@@ -29,6 +29,11 @@ pub struct CallFrame {
     pub shadowed: Option<(FunctionId, Arc<[Option<u64>]>)>,
 }
 
+impl CallFrame {
+    /// The base of a frame whose place is not known, as at the bottom of a fiber's stack. No return pops that frame.
+    pub const UNKNOWN_BASE: u64 = u64::MAX;
+}
+
 /// A call by all the lanes that are running, which is yet to be put on their stacks.
 #[derive(Clone, Copy)]
 pub(super) struct DeferredCall {

@@ -1,15 +1,13 @@
-//! A thread's open calls, and how `swapcontext` and `setcontext` change them.
+//! A thread's open calls, and the instructions with which it may leave their stack for another.
 //!
 //! The calls of a context that is switched to lie on top of those of the context that switched, as if it had been
-//! called. A switch back to a context further down puts the ones above it aside, until they are resumed.
+//! called, with a floor between them. A switch back to a context further down drops the ones above it.
 
 use gtrace_format::model::InstructionId;
-use rustc_hash::FxHashMap;
+use gtrace_format::stream::CallFrame;
+use iced_x86::{ConditionCode, Instruction, Mnemonic, Register};
 
 use super::registers::{PRESERVED, Registers};
-
-/// More than `makecontext` puts on a new stack.
-const START_BYTES: u64 = 256;
 
 /// A call that has not returned.
 #[derive(Clone, Copy)]
@@ -19,8 +17,6 @@ pub struct Frame {
     pub count: u64,
     pub base: u64,
     pub preserved: [u64; PRESERVED.len()],
-    /// Whether it lies under a context's first function, so that no return on that stack pops another context's calls.
-    pub is_floor: bool,
 }
 
 impl Frame {
@@ -28,37 +24,44 @@ impl Frame {
     pub fn entered(registers: &Registers, count: u64) -> Self {
         let (base, mut preserved) = (registers.general.rsp + 8, PRESERVED.map(|register| registers.get(register)));
         preserved[0] = base;
-        Self { call: None, count, base, preserved, is_floor: false }
+        Self { call: None, count, base, preserved }
+    }
+
+    /// What lies under a context's calls. No return pops it, and code that runs on it has no known locals.
+    pub fn floor(count: u64) -> Self {
+        Self { call: None, count, base: CallFrame::UNKNOWN_BASE, preserved: [0; PRESERVED.len()] }
+    }
+
+    pub fn is_floor(&self) -> bool {
+        self.base == CallFrame::UNKNOWN_BASE
     }
 }
 
-/// Whether a function of the C library returns into another context.
-pub fn switches_context(function: &str) -> bool {
-    matches!(function.trim_start_matches('_'), "swapcontext" | "setcontext")
+/// Whether an instruction gives a register a value that is not worked out from that register or from `partner`.
+fn loads(instruction: &Instruction, register: Register, partner: Register) -> bool {
+    let (to, from) = (instruction.op0_register(), instruction.op1_register());
+    match instruction.mnemonic() {
+        Mnemonic::Xchg => to == register || from == register,
+        _ if to != register => false,
+        Mnemonic::Mov | Mnemonic::Movq | Mnemonic::Vmovq => from != partner,
+        Mnemonic::Lea => ![register, partner].contains(&instruction.memory_base()),
+        Mnemonic::Pop => true,
+        _ => instruction.condition_code() != ConditionCode::None,
+    }
 }
 
-/// The calls of the contexts that are put aside, by the stack pointer with which each will resume.
-#[derive(Default)]
-pub struct Suspended(FxHashMap<u64, Vec<Frame>>);
+/// Whether an instruction may move the stack pointer to another stack.
+pub fn loads_stack_pointer(instruction: &Instruction) -> bool {
+    loads(instruction, Register::RSP, Register::RBP)
+}
 
-impl Suspended {
-    /// Changes a thread's calls for a switch that its instruction number `count` made, and that left these registers.
-    pub fn switch(&mut self, stack: &mut Vec<Frame>, registers: &Registers, count: u64) {
-        let pointer = registers.general.rsp;
-        if let Some(resumed) = stack.iter().rposition(|frame| frame.call.is_some() && frame.base == pointer) {
-            let mut left = stack.split_off(resumed);
-            while let Some(floor) = left.iter().rposition(|frame| frame.is_floor) {
-                self.0.insert(left[left.len() - 1].base, left.split_off(floor));
-            }
-        } else if let Some(mut frames) = self.0.remove(&pointer) {
-            frames.pop();
-            stack.extend(frames.into_iter().map(|frame| Frame { count, ..frame }));
-        } else if pointer % 16 == 8 {
-            // The ABI aligns the stack so at a function's entry, and never where a call returns.
-            let first = Frame::entered(registers, count);
-            stack.extend([Frame { base: first.base + START_BYTES, is_floor: true, ..first }, first]);
-        } else {
-            while stack.pop_if(|frame| frame.base <= pointer).is_some() {}
-        }
-    }
+/// Whether an instruction may move a frame pointer to another stack.
+pub fn loads_frame_pointer(instruction: &Instruction) -> bool {
+    instruction.mnemonic() != Mnemonic::Pop && loads(instruction, Register::RBP, Register::RSP)
+}
+
+/// Whether an instruction sets the stack pointer from the frame pointer, as the end of a function does.
+pub fn leaves_frame(instruction: &Instruction) -> bool {
+    let uses_frame_pointer = [instruction.op1_register(), instruction.memory_base()].contains(&Register::RBP);
+    instruction.mnemonic() == Mnemonic::Leave || instruction.op0_register() == Register::RSP && uses_frame_pointer
 }

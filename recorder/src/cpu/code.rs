@@ -8,18 +8,22 @@ use capstone::arch::x86::{ArchMode, ArchSyntax};
 use capstone::arch::{BuildsCapstone, BuildsCapstoneSyntax};
 use gtrace_format::model::{self, FunctionId, InstructionId, Program};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::calls;
 use super::lower::{Checks, Lowered, Lowerer, Manner, Plan, Special};
 use super::maps::{self, Mapping};
 use super::process::{Process, Tid};
 use super::registers;
+use super::sequences::Sequences;
 use super::symbols::{Extent, Symbols};
 use crate::dwarf::{Machine, Place, RIP, RSP};
 
 pub const MAX_INSTRUCTION_BYTES: u64 = 15;
 /// How much code that has no debug info is read at a time.
 const WINDOW_BYTES: u64 = 512;
+/// An instruction that loads the stack pointer is translated once it has stayed on its stack this many times in a row.
+const PLAIN_RUNS: u32 = 8;
 
 /// An instruction that has an id.
 pub struct Decoded {
@@ -28,13 +32,14 @@ pub struct Decoded {
     pub plan: Plan,
     /// Whether it must be compared with memory before it runs.
     pub may_change: bool,
-    function: FunctionId,
-    place: Place,
+    pub function: FunctionId,
+    pub place: Place,
 }
 
 /// The code that the process has run, or is about to.
 pub struct Code {
     pub symbols: Symbols,
+    pub sequences: Sequences,
     lowerer: Lowerer,
     disassembler: Capstone,
     /// Empty when it has to be read again.
@@ -43,6 +48,10 @@ pub struct Code {
     /// The instructions that are still in memory.
     ids: BTreeMap<u64, InstructionId>,
     specials: FxHashMap<(InstructionId, Special), InstructionId>,
+    /// The functions that load the stack pointer or the frame pointer, and so may switch stacks as they end too.
+    switchers: FxHashSet<FunctionId>,
+    /// How many times in a row each instruction that may switch stacks has not.
+    plain_runs: FxHashMap<InstructionId, u32>,
     /// What the trace has not been given yet.
     part: Program,
     has_lines: bool,
@@ -63,12 +72,15 @@ impl Code {
         registers::declare(&mut part);
         Self {
             symbols: Symbols::new(process),
+            sequences: Sequences::default(),
             lowerer: Lowerer::new(checks),
             disassembler: disassembler.expect("capstone is built with x86"),
             mappings: Vec::new(),
             decoded: Vec::new(),
             ids: BTreeMap::new(),
             specials: FxHashMap::default(),
+            switchers: FxHashSet::default(),
+            plain_runs: FxHashMap::default(),
             part,
             has_lines: false,
         }
@@ -198,7 +210,8 @@ impl Code {
             let bytes = bytes[(instruction.ip() - range.start) as usize..][..instruction.len()].to_vec();
             let (text, mut lowered) =
                 (self.text(&instruction, &bytes), self.lowerer.lower(&instruction, mapping.is_kernel_code()));
-            if extent.switches && instruction.flow_control() == FlowControl::Return {
+            self.sequences.find(process, &instruction);
+            if lowered.plan.manner == Manner::Plain && self.may_switch(&instruction, extent.id) {
                 lowered.plan.manner = Manner::Switch;
             }
             let decoded = Decoded {
@@ -211,6 +224,24 @@ impl Code {
             };
             let id = self.add(decoded, text, lowered);
             self.ids.insert(instruction.ip(), id);
+        }
+    }
+
+    /// Whether the next instruction of a function may move a thread to another stack.
+    fn may_switch(&mut self, instruction: &Instruction, function: FunctionId) -> bool {
+        let loads_stack_pointer = calls::loads_stack_pointer(instruction);
+        if loads_stack_pointer || calls::loads_frame_pointer(instruction) {
+            self.switchers.insert(function);
+        }
+        loads_stack_pointer || calls::leaves_frame(instruction) && self.switchers.contains(&function)
+    }
+
+    /// Notes whether an instruction that may switch stacks has stayed on its stack, as an `alloca` does.
+    pub fn judge_switch(&mut self, id: InstructionId, has_stayed: bool) {
+        let runs = self.plain_runs.entry(id).or_default();
+        *runs = if has_stayed { *runs + 1 } else { 0 };
+        if *runs == PLAIN_RUNS {
+            self.decoded[id.index()].plan.manner = Manner::Plain;
         }
     }
 

@@ -14,6 +14,8 @@ pub struct Mapping {
     pub shared: bool,
     /// Where it starts in its file.
     pub offset: u64,
+    /// Its file's, or 0.
+    pub inode: u64,
     /// A path, a name in brackets, or nothing.
     pub name: String,
 }
@@ -25,8 +27,9 @@ impl Mapping {
         let number = |text| u64::from_str_radix(text, 16).ok();
         let [readable, writable, executable, shared] = ['r', 'w', 'x', 's'].map(|letter| access.contains(letter));
         let (range, offset) = (number(start)?..number(end)?, number(fields.next()?)?);
-        let name = fields.nth(2).unwrap_or_default().trim_start().to_owned();
-        Some(Self { range, readable, writable, executable, shared, offset, name })
+        let inode = fields.nth(1)?.parse().ok()?;
+        let name = fields.next().unwrap_or_default().trim_start().to_owned();
+        Some(Self { range, readable, writable, executable, shared, offset, inode, name })
     }
 
     pub fn is_file(&self) -> bool {

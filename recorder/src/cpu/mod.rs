@@ -8,14 +8,19 @@ mod binary;
 mod cache;
 mod calls;
 pub(crate) mod code;
+mod exposed;
+mod job;
 pub(crate) mod journal;
 mod linking;
 pub(crate) mod lower;
 pub(crate) mod maps;
+mod privileged;
 pub(crate) mod probe;
 pub(crate) mod process;
 pub(crate) mod registers;
+mod samples;
 mod secrets;
+mod sequences;
 pub(crate) mod snapshot;
 mod supervisor;
 mod symbols;
@@ -27,6 +32,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 pub use binary::is_native_program;
 
 use self::cache::Area;
+use self::job::Job;
 use self::journal::Journal;
 use self::process::Process;
 use self::supervisor::Supervisor;
@@ -35,18 +41,22 @@ use crate::{Error, Exit, Session};
 /// Runs the program and records it.
 pub fn record(session: &Session) -> Result<Exit, Error> {
     binary::require_x86_64(session.program())?;
+    if privileged::changes_identity(session.program()) {
+        return privileged::run(session);
+    }
     let area = Area::new().map_err(Error::system("make the code cache"))?;
     let mut process = Process::spawn(session)?;
     session.started(process.pid() as u32);
     let (pid, sink) = (process.pid(), session.sink(process.pid() as u32)?);
+    let mut job = Job::new(&process).map_err(Error::system("catch signals"))?;
     let (running, watched) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
-        // The supervisor may be waiting for threads that all sleep. A stop, which it never passes on, wakes it.
         scope.spawn(move || {
             while watched.recv_timeout(Session::POLL) == Err(RecvTimeoutError::Timeout) {
                 if session.stop_requested().is_some() {
-                    return process::signal(pid, libc::SIGSTOP);
+                    return job.wake_supervisor();
                 }
+                job.follow();
             }
         });
         let _running = running;

@@ -18,8 +18,6 @@ pub struct Extent {
     pub id: FunctionId,
     /// Empty for code that no symbol covers.
     pub ranges: Vec<Range<u64>>,
-    /// Whether it returns into another context.
-    pub switches: bool,
 }
 
 /// The symbols of a process, read as they are asked for.
@@ -140,9 +138,8 @@ impl Symbols {
             return extent.clone();
         }
         let Some(symbol) = self.open(process, mapping).and_then(|(module, ..)| module.function_at(address)) else {
-            return Extent { id: self.nameless("??", &mapping.name), ranges: Vec::new(), switches: false };
+            return Extent { id: self.nameless("??", &mapping.name), ranges: Vec::new() };
         };
-        let switches = super::calls::switches_context(&symbol.name);
         let id = self.add(Function {
             name: symbol.name,
             linkage_name: symbol.linkage_name,
@@ -151,7 +148,7 @@ impl Symbols {
             body_address: symbol.body_address,
             ..Function::default()
         });
-        let extent = Extent { id, ranges: symbol.ranges, switches };
+        let extent = Extent { id, ranges: symbol.ranges };
         self.functions.extend(extent.ranges.iter().map(|range| (range.start, (range.end, extent.clone()))));
         extent
     }

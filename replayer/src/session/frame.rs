@@ -283,7 +283,7 @@ impl Target for Frame<'_> {
 
     fn frame_base(&self) -> Result<u64, Missing> {
         self.based.set(true);
-        self.call().map(|call| call.base).ok_or(Missing::Unavailable)
+        self.call().map(|call| call.base).filter(|base| *base != CallFrame::UNKNOWN_BASE).ok_or(Missing::Unavailable)
     }
 
     fn at_entry(&self, slot: Slot) -> Result<u64, Missing> {

@@ -6,7 +6,7 @@
 use std::io;
 
 use super::{MAX_BURST, MAX_WORDS};
-use crate::cpu::process::Process;
+use crate::cpu::process::{PAGE_BYTES, Process, Tid, inherited_address_limit};
 
 /// Where a block keeps the program's values of the three registers that it borrows.
 pub const SPILLS: [u64; 3] = [0, 8, 16];
@@ -27,8 +27,13 @@ pub const TRAMPOLINE: u64 = 4096;
 /// For each value of a target's low 16 bits, the first landing to try.
 pub const TABLE: u64 = 8192;
 pub const CODE: u64 = TABLE + (8 << 16);
-pub const LOG: u64 = CODE + (128 << 20);
-const SIZE: u64 = LOG + 8 * (MAX_BURST + 1) * (MAX_WORDS as u64 + 1);
+const CODE_BYTES: u64 = 128 << 20;
+/// What one instruction may add to the log.
+const RECORD_BYTES: u64 = 8 * (MAX_WORDS as u64 + 1);
+/// Under a limit on the address space, the room for code and the log shrinks to this part of the limit,
+const LIMIT_SHARE: u64 = 32;
+/// but by no more than this factor.
+const MAX_SHRINKING: u64 = 64;
 
 /// The shared memory. Its places are given as offsets.
 ///
@@ -38,14 +43,22 @@ pub struct Area {
     map: &'static mut [u8],
     /// Where the program has it.
     base: u64,
+    /// The offset of the log, which ends the code.
+    pub log_start: u64,
+    /// How many instructions the log has room for.
+    pub max_burst: u64,
 }
 
 impl Area {
     /// Makes the memory, which lasts as long as a process has it.
     pub fn new() -> io::Result<Self> {
+        let share = (inherited_address_limit() / LIMIT_SHARE).max(1);
+        let shrinking = (CODE_BYTES + MAX_BURST * RECORD_BYTES).div_ceil(share).next_power_of_two().min(MAX_SHRINKING);
+        let (log_start, max_burst) = (CODE + CODE_BYTES / shrinking, MAX_BURST / shrinking);
+        let size = (log_start + (max_burst + 1) * RECORD_BYTES).next_multiple_of(PAGE_BYTES) as usize;
         // SAFETY: these calls are given no pointers, and map memory that nothing else refers to.
         let (segment, start, error) = unsafe {
-            let segment = libc::shmget(libc::IPC_PRIVATE, SIZE as usize, 0o700 | libc::SHM_NORESERVE);
+            let segment = libc::shmget(libc::IPC_PRIVATE, size, 0o700 | libc::SHM_NORESERVE);
             if segment < 0 {
                 return Err(io::Error::last_os_error());
             }
@@ -58,17 +71,26 @@ impl Area {
         }
         // SAFETY: it is never detached. The recorder touches it only while the thread that runs in it is stopped, and
         // checks what it reads.
-        Ok(Self { segment, map: unsafe { std::slice::from_raw_parts_mut(start.cast(), SIZE as usize) }, base: 0 })
+        let map = unsafe { std::slice::from_raw_parts_mut(start.cast(), size) };
+        Ok(Self { segment, map, base: 0, log_start, max_burst })
     }
 
-    /// Maps it into a process that has just started.
-    pub fn share(&mut self, process: &mut Process) -> io::Result<()> {
-        self.base = process.inject(libc::SYS_shmat, [self.segment as u64, 0, libc::SHM_EXEC as u64, 0, 0, 0])?;
+    /// Maps it into the process, through a stopped thread.
+    pub fn share(&mut self, process: &mut Process, tid: Tid) -> io::Result<()> {
+        let size = self.map.len() as u64;
+        process.set_overhead(size);
+        let mapped = process.inject(tid, libc::SYS_shmat, [self.segment as u64, 0, libc::SHM_EXEC as u64, 0, 0, 0]);
+        self.base = mapped.inspect_err(|_| process.set_overhead(0))?;
         // A child process gets no copy, and a core dump no hundreds of megabytes.
         for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
-            process.inject(libc::SYS_madvise, [self.base, SIZE, advice as u64, 0, 0, 0])?;
+            process.inject(tid, libc::SYS_madvise, [self.base, size, advice as u64, 0, 0, 0])?;
         }
         Ok(())
+    }
+
+    /// Unmaps it from the process, through a stopped thread.
+    pub fn withdraw(&self, process: &mut Process, tid: Tid) -> io::Result<()> {
+        process.inject(tid, libc::SYS_shmdt, [self.base, 0, 0, 0, 0, 0]).map(|_| process.set_overhead(0))
     }
 
     /// The address that the program has for an offset.
@@ -100,6 +122,6 @@ impl Area {
 
     /// What has been logged; `None` if the program has written over the cursor.
     pub fn log(&self) -> Option<&[u64]> {
-        self.words().get(LOG as usize / 8..self.offset(self.get(CURSOR)) as usize / 8)
+        self.words().get(self.log_start as usize / 8..self.offset(self.get(CURSOR)) as usize / 8)
     }
 }

@@ -8,6 +8,7 @@ mod emit;
 mod translate;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::Range;
 
 use gtrace_format::model::InstructionId;
@@ -20,7 +21,7 @@ use self::translate::Block;
 use super::code::{Code, MAX_INSTRUCTION_BYTES};
 use super::journal::{Journal, Layout, Stream};
 use super::probe::Word;
-use super::process::BREAKPOINT;
+use super::process::{BREAKPOINT, Process, Tid};
 use super::registers::Registers;
 
 /// The most instructions that a thread runs in the cache without a stop.
@@ -93,11 +94,25 @@ pub struct Cache {
 }
 
 impl Cache {
+    /// A cache that is yet to be [shared](Self::share).
     pub fn new(area: Area) -> Self {
         let (placed, blocks, traps, waiting, landings, watched) = Default::default();
-        let mut cache = Self { area, end: 0, placed, blocks, traps, waiting, landings, watched, missed: None };
-        cache.clear();
-        cache
+        Self { area, end: 0, placed, blocks, traps, waiting, landings, watched, missed: None }
+    }
+
+    /// Maps the cache into the process, empty, through a stopped thread.
+    pub fn share(&mut self, process: &mut Process, tid: Tid) -> io::Result<()> {
+        self.area.share(process, tid).map(|()| self.clear())
+    }
+
+    /// Unmaps the cache from the process, through a stopped thread.
+    pub fn withdraw(&self, process: &mut Process, tid: Tid) -> io::Result<()> {
+        self.area.withdraw(process, tid)
+    }
+
+    /// Where the process has the cache.
+    pub fn address(&self) -> u64 {
+        self.area.address(0)
     }
 
     /// Appends code that always assembles, and returns its offset.
@@ -202,7 +217,7 @@ impl Cache {
         budget: u64,
         yields: bool,
     ) -> Result<u64, Left> {
-        if self.end + MAX_TRANSLATION_BYTES > area::LOG {
+        if self.end + MAX_TRANSLATION_BYTES > self.area.log_start {
             self.clear();
         }
         let index = self.translate(code, journal, first).ok_or(Left::Freely)?;
@@ -213,9 +228,9 @@ impl Cache {
         if u64::from(block.count) > budget {
             return Err(Left::Refused);
         }
-        self.area.set(area::BUDGET, !budget.min(MAX_BURST));
+        self.area.set(area::BUDGET, !budget.min(self.area.max_burst));
         self.area.set(area::PAUSE_COST, if yields { 2 * MAX_BURST } else { 1 });
-        self.area.set(area::CURSOR, self.area.address(area::LOG));
+        self.area.set(area::CURSOR, self.area.address(self.area.log_start));
         Ok(self.area.address(entry))
     }
 
@@ -274,7 +289,7 @@ impl Cache {
 
     /// Copies an instruction that may run at any address, with a trap after it, and returns where it is.
     pub fn trampoline(&mut self, bytes: &[u8]) -> u64 {
-        self.area.set(area::CURSOR, self.area.address(area::LOG));
+        self.area.set(area::CURSOR, self.area.address(self.area.log_start));
         self.area.write(area::TRAMPOLINE, &[bytes, &[BREAKPOINT]].concat());
         self.area.address(area::TRAMPOLINE)
     }

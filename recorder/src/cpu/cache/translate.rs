@@ -6,8 +6,8 @@
 
 use gtrace_format::model::InstructionId;
 use iced_x86::{
-    Code as Opcode, ConditionCode, FlowControl, IcedError, Instruction, InstructionInfoFactory, MemoryOperand, OpKind,
-    Register,
+    Code as Opcode, ConditionCode, FlowControl, IcedError, Instruction, InstructionInfoFactory, MemoryOperand,
+    Mnemonic, OpKind, Register,
 };
 
 use super::area::{self, Area};
@@ -15,7 +15,7 @@ use super::emit::{Assembler, Borrowed, Emitted, JRCXZ, JUMP_BYTES, Prober, SHORT
 use super::{BULK_ROUNDS, MAX_BLOCK_INSTRUCTIONS, MAX_WORDS, Trap};
 use crate::cpu::code::{Code, Decoded};
 use crate::cpu::lower::{Manner, has_bulk_form, one_round};
-use crate::cpu::probe::{Entry, Moment, Source};
+use crate::cpu::probe::{Entry, Moment, Source, Word};
 use crate::cpu::registers;
 
 /// A block, translated for a place in the area.
@@ -48,10 +48,7 @@ impl Block {
             let used = registers
                 .filter(|register| register.is_gpr())
                 .fold(block.used, |used, register| used | 1 << register.full_register().number());
-            // An instruction that names `ah` can take only a low register as its base.
-            let needs_low_base = instruction.is_ip_rel_memory_operand()
-                && (0..instruction.op_count())
-                    .any(|index| (Register::AH..=Register::BH).contains(&instruction.op_register(index)));
+            let needs_low_base = instruction.is_ip_rel_memory_operand() && names_high_byte(instruction);
             let alone = plan.manner != Manner::Plain || needs_low_base;
             if !matches!(plan.manner, Manner::Plain | Manner::Repeated | Manner::Pause)
                 || plan.words > MAX_WORDS
@@ -229,6 +226,16 @@ impl Translator {
     /// Emits an instruction that does not branch. One that names memory by its own address gets a register instead.
     fn body(&mut self, decoded: &Decoded) -> Emitted {
         let mut instruction = decoded.instruction;
+        if let Some(word) = logged_operand(decoded) {
+            // Another process may write between two loads, so the instruction takes the value that the log has.
+            instruction.set_segment_prefix(Register::None);
+            instruction.set_memory_base(self.borrowed.log);
+            instruction.set_memory_index(Register::None);
+            instruction.set_memory_index_scale(1);
+            instruction.set_memory_displacement64((self.record + 8 * i64::from(word)) as u64);
+            instruction.set_memory_displ_size(1);
+            return self.assembler.emit(Ok(instruction));
+        }
         if !instruction.is_ip_rel_memory_operand() {
             self.assembler.raw(&decoded.bytes);
             return Ok(());
@@ -336,6 +343,30 @@ impl Translator {
         self.link(instruction.next_ip());
         Ok(())
     }
+}
+
+/// For an integer instruction that only reads its memory operand, the word of its record that has the operand's value.
+fn logged_operand(decoded: &Decoded) -> Option<Word> {
+    use Mnemonic::*;
+    let instruction = &decoded.instruction;
+    let only_reads = match instruction.mnemonic() {
+        Cmp | Test | Mul | Imul | Div | Idiv | Push => true,
+        Add | Sub | Adc | Sbb | And | Or | Xor | Andn | Popcnt | Shlx | Shrx | Sarx | Rorx => {
+            instruction.op0_kind() == OpKind::Register
+        }
+        _ => instruction.condition_code() != ConditionCode::None && instruction.op_count() == 2,
+    };
+    let loaded = decoded
+        .plan
+        .probes
+        .iter()
+        .find(|probe| matches!((probe.moment, probe.source), (Moment::Before, Source::Memory(_))));
+    loaded.filter(|_| only_reads && !names_high_byte(instruction)).map(|probe| probe.word)
+}
+
+/// Whether an instruction names `ah` or its kin. It can then take only a low register as its base.
+fn names_high_byte(instruction: &Instruction) -> bool {
+    (0..instruction.op_count()).any(|index| (Register::AH..=Register::BH).contains(&instruction.op_register(index)))
 }
 
 /// The opcode of the branch that takes one byte of distance.

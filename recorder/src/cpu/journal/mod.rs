@@ -17,7 +17,7 @@ use gtrace_format::stream::{Builder, CallFrame, Finish, MAX_CHUNK_COLUMNS, Regio
 use iced_x86::Register;
 
 pub use self::blocks::Layout;
-use super::calls::{Frame, Suspended};
+use super::calls::Frame;
 use super::code::Code;
 use super::lower::Manner;
 use super::probe::{Entry, Span};
@@ -132,7 +132,7 @@ impl Stream {
             Entry::Regions { op } => self.regions(Site::new(id, op.into()), effects, touched, watch),
             Entry::Call { preserved, base } => {
                 let preserved = *record[preserved.into()..].first_chunk().expect("the record has them");
-                self.stack.push(Frame { call: Some(id), count, base: at(base), preserved, is_floor: false });
+                self.stack.push(Frame { call: Some(id), count, base: at(base), preserved });
             }
             Entry::Unwind { word, plus } => {
                 while self.stack.pop_if(|frame| frame.base <= at(word).wrapping_add(plus.into())).is_some() {}
@@ -176,7 +176,6 @@ pub struct Journal<'a> {
     batch: Batch,
     touched: Ranges,
     secrets: Secrets,
-    suspended: Suspended,
     layouts: Vec<Layout>,
     /// The layouts that have run in this frame.
     listed: Vec<usize>,
@@ -247,7 +246,6 @@ impl<'a> Journal<'a> {
             batch,
             touched,
             secrets,
-            suspended: Suspended::default(),
             layouts,
             listed,
             stamp,
@@ -281,20 +279,17 @@ impl<'a> Journal<'a> {
         self.cut(stream, registers);
     }
 
-    /// Adds an instruction that returns into another context. Only a chunk's opening can say which calls that has.
-    pub fn switch(&mut self, stream: &mut Stream, code: &Code, id: InstructionId, record: &[u64], after: &Registers) {
-        let mut calls = std::mem::take(&mut stream.stack);
-        self.suspended.switch(&mut calls, after, stream.count);
-        self.instruction(stream, code, id, record, &[]);
+    /// Gives a thread the calls of another stack, which only a chunk's opening can say.
+    pub fn replace_calls(&mut self, stream: &mut Stream, calls: Vec<Frame>, registers: &Registers) {
         stream.stack = calls;
-        self.cut(stream, after);
+        self.cut(stream, registers);
     }
 
     /// Ends a stream's chunk, if it has anything, and opens the next with these registers, extended ones included.
     pub fn cut(&mut self, stream: &mut Stream, registers: &Registers) {
         let mut state = self.blank.clone();
         registers.slots().for_each(|(slot, value)| state.set(slot, 0, Some(value)));
-        let frames = stream.stack.iter().map(|&Frame { call, count, base, preserved, .. }| CallFrame {
+        let frames = stream.stack.iter().map(|&Frame { call, count, base, preserved }| CallFrame {
             call,
             count,
             base,

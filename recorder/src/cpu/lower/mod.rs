@@ -50,7 +50,7 @@ pub enum Manner {
     SaveArea(AccessKind),
     /// By a single step, which may write anywhere.
     Opaque,
-    /// By a single step, which returns into another context.
+    /// By a single step, since it may move the thread to another stack.
     Switch,
     SystemCall,
 }

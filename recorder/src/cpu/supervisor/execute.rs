@@ -32,6 +32,9 @@ impl Supervisor<'_> {
     pub(super) fn take_turn(&mut self, index: usize, turn: Turn) -> Flow {
         let (end, mut left, mut stops) = (self.journal.total + turn.length, Left::Freely, 0);
         self.threads[index].spinning = false;
+        if std::mem::replace(&mut self.last_runner, self.threads[index].tid) != self.threads[index].tid {
+            self.abort_sequence(index);
+        }
         while self.journal.total < end && self.journal.room() > 0 && (turn.contended || stops < MAX_STOPS) {
             let (id, budget) = (self.threads[index].next, end - self.journal.total);
             stops += 1;
@@ -42,6 +45,10 @@ impl Supervisor<'_> {
                     if !self.bulk(index)? {
                         self.step(index)?;
                     }
+                    left = Left::Freely;
+                }
+                _ if self.threads[index].is_switching() => {
+                    self.step(index)?;
                     left = Left::Freely;
                 }
                 _ if left == Left::Refused && !turn.contended => break,
@@ -56,6 +63,15 @@ impl Supervisor<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Takes a thread out of the restartable sequence that it is in, if any, as the kernel does when it interrupts one.
+    pub(super) fn abort_sequence(&mut self, index: usize) {
+        if let Some(abort) = self.code.sequences.abort_for(self.threads[index].registers.general.rip) {
+            let mut registers = self.threads[index].registers.clone();
+            registers.general.rip = abort;
+            self.arrive(index, registers);
+        }
     }
 
     /// Records one execution of an instruction, from the thread's last registers and these.
@@ -111,30 +127,29 @@ impl Supervisor<'_> {
         let (mut record, manner) = (vec![0; plan.words.into()], plan.manner);
         let before = &self.threads[index].registers;
         self.probe(id, Moment::Before, before, &mut record);
+        if self.code.sequences.abort_for(before.general.rip).is_some() {
+            self.process.hide_sequence(tid);
+        }
         let stop = step_past_breakpoint(&mut self.process, self.cache.as_mut(), tid, before)?;
         let Stop::Signal(signal) = stop else { return Err(Halt::Over) };
         let info = self.process.signal_info(tid)?;
         if signal != SIGTRAP || info.si_code <= 0 {
             return self.deliver(index, info);
         }
-        let mut after = self.registers_after(index, id)?;
+        let after = self.registers_after(index, id)?;
         self.probe(id, Moment::After, &after, &mut record);
         let mut effects = Vec::new();
         if let Manner::SaveArea(kind) = manner {
             let size = save_area_bytes(&self.code[id].instruction, before);
             effects.extend(size.map(|size| Effect::known(kind, record[0], self.process.read(record[0], size))));
         }
-        if manner == Manner::Switch {
-            self.process.extend(tid, &mut after)?;
-            let stream = self.threads[index].stream.as_mut().expect("the thread is being recorded");
-            self.journal.switch(stream, &self.code, id, &record, &after);
-        } else {
-            self.commit(index, id, &record, &effects);
-        }
+        let (from, was_switching) = (before.general.rsp, self.threads[index].is_switching());
+        self.commit(index, id, &record, &effects);
         if manner == Manner::Opaque {
             self.journal.stale(0, u64::MAX);
         }
         self.arrive(index, after);
+        self.follow_switch(index, id, from, was_switching)?;
         // The program's own breakpoint instruction has run, and now raises its signal.
         if info.si_code == libc::SI_KERNEL { self.deliver(index, info) } else { Ok(()) }
     }
@@ -238,7 +253,7 @@ impl Supervisor<'_> {
     fn end_call(&mut self, index: usize) -> Flow {
         let thread = &mut self.threads[index];
         self.process.extend(thread.tid, &mut thread.registers)?;
-        thread.has_gap = true;
+        (thread.has_gap, thread.switch) = (true, None);
         self.release(index)
     }
 

@@ -5,20 +5,32 @@ use libc::{SYS_brk, SYS_clone, SYS_clone3, SYS_exit, SYS_exit_group, SYS_fork, S
 
 use super::{Flow, Halt, Status, Supervisor};
 use crate::cpu::lower::Special;
-use crate::cpu::process::{Stop, Until};
-use crate::cpu::snapshot;
-use crate::cpu::syscall::{Call, is_interrupted};
+use crate::cpu::process::{STOP_SIGNALS, Stop, Until, bit};
+use crate::cpu::syscall::Call;
 
 /// How much of a thread's control block is searched for its id.
 const CONTROL_BLOCK_BYTES: u64 = 1024;
+const TIMESPEC_BYTES: u64 = 16;
 
 /// A thread's system call, while it lasts.
 pub struct InKernel {
     call: Call,
-    /// False between an interruption and the restart.
-    entered: bool,
+    /// For a sleep, what the place for its remaining time held beforehand.
+    remainder: Vec<u8>,
+    /// Whether the kernel has started it again.
+    is_restarted: bool,
     /// The instructions of all threads when it began.
     began: u64,
+}
+
+/// Whether a call sends a signal that may stop the process.
+fn sends_stop(call: &Call) -> bool {
+    let signal = match call.number {
+        libc::SYS_kill | libc::SYS_tkill => call.arguments[1],
+        libc::SYS_tgkill => call.arguments[2],
+        _ => 0,
+    };
+    (1..=64).contains(&signal) && STOP_SIGNALS & bit(signal as i32) != 0
 }
 
 impl Supervisor<'_> {
@@ -30,18 +42,22 @@ impl Supervisor<'_> {
         // They cannot be read while the thread sleeps, and a chunk may have to open with them.
         self.process.extend(tid, &mut thread.registers)?;
         self.process.set_registers(tid, &thread.registers)?;
-        let call = Call::new(&self.process, &thread.registers);
         match self.process.run(tid, Until::SystemCall, 0)? {
-            Stop::SystemCall => {}
+            Stop::Entry => {}
             Stop::Signal(_) => return self.deliver(index, self.process.signal_info(tid)?),
             _ => return Err(Halt::Over),
         }
+        let mut call = Call::of_thread(&self.process, tid, &thread.registers);
+        self.before_call(index, &mut call);
         if matches!(call.number, SYS_exit | SYS_exit_group) {
             return self.exit(index, call.number == SYS_exit_group);
+        } else if sends_stop(&call) {
+            self.catch_up()?;
         }
-        let (prompt, is_futex) = (call.is_prompt(), call.is_futex());
+        let (prompt, is_futex, thread) = (call.is_prompt(), call.is_futex(), &mut self.threads[index]);
+        let remainder = call.remainder().map_or(Vec::new(), |address| self.process.read(address, TIMESPEC_BYTES));
         thread.spinning = call.number == libc::SYS_sched_yield;
-        thread.status = Status::InKernel(InKernel { call, entered: true, began: self.journal.total });
+        thread.status = Status::InKernel(InKernel { call, remainder, is_restarted: false, began: self.journal.total });
         self.process.resume(tid, Until::SystemCall, 0)?;
         if prompt {
             while matches!(self.threads[index].status, Status::InKernel(_)) {
@@ -115,14 +131,9 @@ impl Supervisor<'_> {
         let thread = &mut self.threads[index];
         let (tid, Status::InKernel(inside)) = (thread.tid, &mut thread.status) else { return Ok(()) };
         match stop {
-            Stop::SystemCall if !inside.entered => inside.entered = true,
-            Stop::SystemCall => {
-                let result = self.process.registers(tid)?.general.rax;
-                if !is_interrupted(result) || inside.call.number == SYS_rt_sigreturn {
-                    return self.finish_call(index);
-                }
-                inside.entered = false;
-            }
+            Stop::Entry => inside.is_restarted = true,
+            Stop::Return => return self.finish_call(index),
+            Stop::Interrupted => {}
             Stop::Signal(_) => return self.deliver(index, self.process.signal_info(tid)?),
             Stop::Cloned | Stop::Forked => {
                 let id_word = inside.call.id_words(&self.process).1;
@@ -138,10 +149,13 @@ impl Supervisor<'_> {
     /// Records the call that a stopped thread has returned from.
     pub(super) fn finish_call(&mut self, index: usize) -> Flow {
         let thread = &mut self.threads[index];
-        let Status::InKernel(InKernel { call, began, .. }) = std::mem::replace(&mut thread.status, Status::Ready)
+        let Status::InKernel(InKernel { call, remainder, is_restarted, began }) =
+            std::mem::replace(&mut thread.status, Status::Ready)
         else {
             return Ok(());
         };
+        let interrupted =
+            thread.stream.as_ref().and_then(|stream| stream.calls().last()).map(|frame| frame.preserved[0]);
         let id = if call.number == SYS_rt_sigreturn {
             thread.leave_handler();
             self.code.special(thread.next, Special::SignalReturn)
@@ -150,15 +164,18 @@ impl Supervisor<'_> {
         };
         let after = self.registers_after(index, id)?;
         let (result, undisturbed) = (after.general.rax, began == self.journal.total);
-        self.record(index, id, &after, &call.effects(&self.process, result, undisturbed));
-        call.suspects().filter(|_| !undisturbed).for_each(|(address, size)| self.journal.stale(address, size));
-        let remapping = call.remapping(&self.process, result, self.program_break);
-        for lost in remapping.lost.iter().filter(|range| !range.is_empty()) {
-            self.journal.stale(lost.start, lost.end - lost.start);
-            self.forget_module(lost);
+        if self.lacked_room(&call, result) {
+            // The thread still stands before the call, and makes it again.
+            return self.withdraw_cache(index);
         }
-        remapping.protected.iter().for_each(|range| self.forget_code(range));
-        remapping.fresh.into_iter().for_each(|range| snapshot::keep_new(&mut self.journal, &self.process, range));
+        if let Some(address) = call.remainder().filter(|_| is_restarted && result == 0 && !remainder.is_empty()) {
+            // The signal that woke the thread was ignored, so with no tracer the kernel would have written nothing.
+            self.process.write(address, &remainder)?;
+        }
+        let effects = call.effects(&self.process, result, undisturbed);
+        self.record(index, id, &after, &effects);
+        self.after_call(index, &call, result, &effects, undisturbed);
+        self.restore_cache(index, &call);
         match call.number {
             SYS_brk => self.program_break = result,
             SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork if result as i64 > 0 => {
@@ -166,7 +183,8 @@ impl Supervisor<'_> {
             }
             _ => {}
         }
+        let has_switched = call.number == SYS_rt_sigreturn && interrupted != Some(after.general.rsp);
         self.arrive(index, after);
-        Ok(())
+        if has_switched { self.follow_signal_return(index) } else { Ok(()) }
     }
 }

@@ -7,10 +7,14 @@ mod displaced;
 mod execute;
 mod kernel;
 mod last_places;
+mod room;
 mod signals;
+mod switches;
 mod traps;
 mod turns;
 mod unrecorded;
+mod unwind;
+mod writers;
 
 use std::io;
 use std::ops::Range;
@@ -22,19 +26,22 @@ use libc::siginfo_t;
 
 use self::crashes::Caught;
 use self::kernel::InKernel;
+use self::switches::Switch;
 use self::traps::TrapMask;
 use self::turns::Turns;
 use self::unrecorded::Triggers;
 use super::cache::{Area, Cache, Overwritten};
 use super::code::Code;
+use super::exposed::Exposure;
 use super::journal::{Ending, Journal, Stream};
 use super::lower::Checks;
 use super::process::{Process, Stop, Tid, Until};
 use super::registers::Registers;
+use super::syscall::Requests;
 use crate::{Error, Exit, Session};
 
-/// How long no recorded thread may run before the trace is brought up to date.
-const IDLE: Duration = Duration::from_millis(250);
+/// How long an instruction may wait for its frame to fill before the trace is brought up to date, in case gtrace is killed.
+const MAX_DELAY: Duration = Duration::from_millis(400);
 
 /// What a thread is doing.
 enum Status {
@@ -67,6 +74,7 @@ struct Thread {
     spinning: bool,
     /// Whether it has run unrecorded since its stream's last instruction.
     has_gap: bool,
+    switch: Option<Switch>,
 }
 
 /// Why recording ends.
@@ -104,13 +112,20 @@ pub struct Supervisor<'a> {
     session: &'a Session,
     process: Process,
     code: Code,
-    /// `None` if the system refused the shared memory.
+    /// `None` while the process does not have it.
     cache: Option<Cache>,
+    withdrawn_cache: Option<Cache>,
+    exposure: Exposure,
+    requests: Requests,
+    /// When the trace is to have the instructions that it lacks.
+    due: Option<Instant>,
     journal: Journal<'a>,
     /// The live threads, oldest first. Methods name one by its index here.
     threads: Vec<Thread>,
     created: WarpIndex,
     turns: Turns,
+    /// The thread that had the last turn.
+    last_runner: Tid,
     triggers: Triggers,
     /// The end of the heap.
     program_break: u64,
@@ -118,18 +133,14 @@ pub struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(
-        session: &'a Session,
-        mut process: Process,
-        mut area: Area,
-        journal: Journal<'a>,
-    ) -> Result<Self, Error> {
+    pub fn new(session: &'a Session, mut process: Process, area: Area, journal: Journal<'a>) -> Result<Self, Error> {
         let checks = match (session.options.full, session.options.single_step) {
             (false, _) => Checks::None,
             (true, false) => Checks::Computed,
             (true, true) => Checks::Everything,
         };
-        let shared = area.share(&mut process).inspect_err(|error| {
+        let (mut cache, pid) = (Cache::new(area), process.pid());
+        let shared = cache.share(&mut process, pid).inspect_err(|error| {
             session
                 .say(format!("cannot map the code cache ({error}), so the program is single-stepped, which is slow"));
         });
@@ -137,11 +148,16 @@ impl<'a> Supervisor<'a> {
             session,
             code: Code::new(&process, checks),
             process,
-            cache: shared.is_ok().then(|| Cache::new(area)),
+            cache: shared.is_ok().then_some(cache),
+            withdrawn_cache: None,
+            exposure: Exposure::default(),
+            requests: Requests::default(),
+            due: None,
             journal,
             threads: Vec::new(),
             created: 0,
             turns: Turns::new(session.options.seed),
+            last_runner: 0,
             triggers: Triggers::default(),
             program_break: 0,
             fault: None,
@@ -167,6 +183,7 @@ impl<'a> Supervisor<'a> {
             id_word,
             spinning,
             has_gap,
+            switch: None,
         });
         self.created += 1;
         Ok(self.threads.len() - 1)
@@ -200,8 +217,12 @@ impl<'a> Supervisor<'a> {
     fn conclude(&mut self, halt: Halt) -> Result<Exit, Error> {
         match halt {
             Halt::Failed(error) => return Err(error),
-            Halt::Asked => self.keep_last_places(),
+            Halt::Asked => {
+                self.look_outside();
+                self.keep_last_places();
+            }
             Halt::Fatal(tid, signal) => {
+                self.look_outside();
                 self.keep_last_places();
                 drop(self.process.resume(tid, Until::Signal, signal));
             }
@@ -233,6 +254,12 @@ impl<'a> Supervisor<'a> {
         self.triggers.end();
         self.cut_streams()?;
         self.journal.send_frame(&mut self.code);
+        self.exposure.forget();
+        if let Some(index) =
+            self.threads.iter().position(|thread| matches!(thread.status, Status::Ready) && !thread.awaits_signal())
+        {
+            self.withdraw_cache(index)?;
+        }
         self.release_all();
         self.threads.iter_mut().for_each(|thread| (thread.status, thread.has_gap) = (Status::Native, false));
         Ok(())
@@ -276,16 +303,26 @@ impl<'a> Supervisor<'a> {
             } else if self.journal.room() == 0 {
                 self.cut_streams()?;
                 self.journal.send_frame(&mut self.code);
+                self.due = None;
+            } else if self.due.is_some_and(|due| Instant::now() >= due) {
+                self.catch_up()?;
+            }
+            if self.due.is_none() && self.journal.has_unsent() {
+                self.due = Some(Instant::now() + MAX_DELAY);
             }
             let ready: Vec<_> =
                 (0..self.threads.len()).filter(|index| matches!(self.threads[*index].status, Status::Ready)).collect();
+            let (threads, leader) = (&self.threads, self.triggers.leader);
+            let is_known = |tid| threads.is_empty() || threads.iter().any(|thread| thread.tid == tid) || tid == leader;
             let stop = match ready.len() {
-                0 => self.await_stop()?,
+                0 => self.process.next_stop(self.due, is_known)?,
                 all if all == self.threads.len() => None,
-                _ => self.take_stop(false)?,
+                _ => self.process.take_stop(false, is_known)?,
             };
             if let Some((tid, stop)) = stop {
                 self.handle(tid, stop)?;
+                continue;
+            } else if ready.is_empty() {
                 continue;
             }
             let spinning: Vec<_> = ready.iter().map(|index| self.threads[*index].spinning).collect();
@@ -294,27 +331,14 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn take_stop(&mut self, block: bool) -> io::Result<Option<(Tid, Stop)>> {
-        let (threads, leader) = (&self.threads, self.triggers.leader);
-        let is_known = |tid| threads.is_empty() || threads.iter().any(|thread| thread.tid == tid) || tid == leader;
-        self.process.take_stop(block, is_known)
-    }
-
-    /// Waits for any thread to stop. If that takes long, the trace gets what has run, in case gtrace is killed.
-    fn await_stop(&mut self) -> Flow<Option<(Tid, Stop)>> {
-        let start = Instant::now();
-        while self.journal.has_unsent() {
-            if let Some(stop) = self.take_stop(false)? {
-                return Ok(Some(stop));
-            }
-            if start.elapsed() < IDLE {
-                std::thread::sleep(start.elapsed() / 16 + Duration::from_micros(1));
-            } else {
-                self.cut_streams()?;
-                self.journal.send_early(&mut self.code);
-            }
+    /// Gives the trace all that has run, though the frame is not full.
+    fn catch_up(&mut self) -> Flow {
+        self.due = None;
+        if self.journal.has_unsent() {
+            self.cut_streams()?;
+            self.journal.send_early(&mut self.code);
         }
-        Ok(self.take_stop(true)?)
+        Ok(())
     }
 
     /// Deals with a stop of a thread that was running unrecorded, or was in the kernel.

@@ -1,13 +1,14 @@
 //! Signals to recorded threads: a handler is recorded as a call, and a fatal signal ends the trace where it struck.
 
 use gtrace_format::model::{AccessKind, Fault};
-use libc::{SIGABRT, SIGBUS, SIGCHLD, SIGCONT, SIGFPE, SIGILL, SIGSEGV, SIGTRAP, SIGURG, SIGWINCH, siginfo_t};
+use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP, siginfo_t};
 use nix::sys::signal::Signal;
 
 use super::{Flow, Halt, Status, Supervisor};
 use crate::cpu::journal::Effect;
 use crate::cpu::lower::Special;
-use crate::cpu::process::{self, Stop, Until};
+use crate::cpu::process::{self, Disposition, Stop, Until};
+use crate::cpu::syscall::is_interrupted;
 
 /// Where a signal frame has the address of its `xsave` area, and where that has its size.
 const FRAME_XSAVE_POINTER: u64 = 232;
@@ -16,15 +17,6 @@ const XSAVE_SIZE: u64 = 468;
 const MAX_FRAME_BYTES: u64 = 1 << 16;
 /// gfortran's handler never returns, and its backtrace can take hundreds of millions of instructions.
 const CRASH_REPORTER: &str = "/libgfortran";
-
-/// What a signal does to the process.
-#[derive(PartialEq, Eq)]
-pub enum Disposition {
-    Handled,
-    /// Nothing. A stop counts as this too, since a terminal stops gtrace along with the program.
-    Ignored,
-    Fatal,
-}
 
 /// Whether an instruction raised the signal, instead of completing.
 pub fn is_fault(info: &siginfo_t) -> bool {
@@ -39,20 +31,6 @@ pub fn describe(number: i32) -> Fault {
 }
 
 impl Supervisor<'_> {
-    pub(super) fn disposition(&self, number: i32) -> Disposition {
-        let status = String::from_utf8_lossy(&self.process.proc_file("status")).into_owned();
-        let is_in = |set: &str| {
-            let bits = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix(set)?.trim(), 16).ok());
-            bits.is_some_and(|bits| bits >> (number - 1) & 1 == 1)
-        };
-        match number {
-            _ if is_in("SigCgt:") => Disposition::Handled,
-            SIGCHLD | SIGCONT | SIGURG | SIGWINCH => Disposition::Ignored,
-            _ if is_in("SigIgn:") || process::is_stop_signal(number) => Disposition::Ignored,
-            _ => Disposition::Fatal,
-        }
-    }
-
     /// Sends a thread again a signal that it could not take, and keeps the details for when it comes back.
     pub(super) fn postpone(&mut self, index: usize, info: siginfo_t) {
         let thread = &mut self.threads[index];
@@ -67,8 +45,8 @@ impl Supervisor<'_> {
         if self.session.stop_requested().is_some() {
             return Err(Halt::Asked);
         }
-        let (number, disposition) = (info.si_signo, self.disposition(info.si_signo));
         let thread = &mut self.threads[index];
+        let (number, disposition) = (info.si_signo, self.process.disposition(thread.tid, info.si_signo));
         let (tid, in_kernel) = (thread.tid, matches!(thread.status, Status::InKernel(_)));
         if process::is_from_recorder(&info)
             && let Some(position) = thread.postponed.iter().position(|postponed| postponed.si_signo == number)
@@ -77,14 +55,23 @@ impl Supervisor<'_> {
             self.process.set_signal_info(tid, &info)?;
         }
         if !in_kernel {
-            self.process.set_registers(tid, &thread.registers)?;
+            if disposition == Disposition::Handled && !is_fault(&info) {
+                self.abort_sequence(index);
+            }
+            self.process.set_registers(tid, &self.threads[index].registers)?;
         }
         if self.hold_trap(index, info) {
             return Ok(());
         }
         match disposition {
-            Disposition::Ignored if in_kernel => Ok(self.process.resume(tid, Until::SystemCall, 0)?),
-            Disposition::Ignored => Ok(()),
+            // Another thread has taken the handler away since the signal came.
+            Disposition::Ignored | Disposition::Stops => {
+                if in_kernel && is_interrupted(self.process.registers(tid)?.general.rax) {
+                    Ok(self.process.resume(tid, Until::SystemCall, 0)?)
+                } else {
+                    self.finish_call(index)
+                }
+            }
             Disposition::Handled => {
                 if in_kernel {
                     self.finish_call(index)?;

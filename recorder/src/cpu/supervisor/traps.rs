@@ -5,7 +5,7 @@
 
 use libc::{EINTR, SIGTRAP, siginfo_t};
 
-use super::{Flow, Supervisor};
+use super::{Flow, Supervisor, Thread};
 
 const TRAP_BIT: u64 = 1 << (SIGTRAP - 1);
 
@@ -20,14 +20,20 @@ pub enum TrapMask {
     Lifted(Option<siginfo_t>),
 }
 
+impl Thread {
+    /// Whether a signal that has ended its system call is yet to be delivered. Until then a call such as `epoll_pwait`
+    /// has a mask of its own, which a change would drop.
+    pub(super) fn awaits_signal(&self) -> bool {
+        let general = &self.registers.general;
+        general.orig_rax as i64 >= 0 && general.rax as i64 == -i64::from(EINTR)
+    }
+}
+
 impl Supervisor<'_> {
     /// Makes it harmless for a thread to trap.
     pub(super) fn allow_traps(&mut self, index: usize) -> Flow {
         let thread = &mut self.threads[index];
-        // Until its signal is delivered, a call such as `epoll_pwait` has a mask of its own, which a change would drop.
-        let general = &thread.registers.general;
-        let awaits_signal = general.orig_rax as i64 >= 0 && general.rax as i64 == -i64::from(EINTR);
-        if matches!(thread.trap_mask, TrapMask::Unknown) && !awaits_signal {
+        if matches!(thread.trap_mask, TrapMask::Unknown) && !thread.awaits_signal() {
             let mask = self.process.signal_mask(thread.tid)?;
             thread.trap_mask = TrapMask::Unblocked;
             if mask & TRAP_BIT != 0 {

@@ -2,15 +2,14 @@
 
 use std::ops::Range;
 
-use libc::{SIGSTOP, SIGTRAP};
+use libc::SIGTRAP;
 use regex::Regex;
 use rustc_hash::FxHashSet;
 
 use super::displaced::step_past_breakpoint;
-use super::signals::Disposition;
 use super::{Flow, Halt, Status, Supervisor};
 use crate::cpu::maps::{self, Mapping};
-use crate::cpu::process::{self, Stop, Tid};
+use crate::cpu::process::{self, Disposition, Stop, Tid};
 use crate::cpu::registers::Registers;
 use crate::cpu::{snapshot, syscall};
 use crate::dwarf::demangle;
@@ -96,6 +95,7 @@ impl Supervisor<'_> {
     pub(super) fn forget_module(&mut self, gone: &Range<u64>) {
         self.forget_code(gone);
         self.code.symbols.forget(gone);
+        self.code.sequences.forget(gone);
         self.process.forget_breakpoints(gone);
         self.triggers.functions.retain(|address| !gone.contains(address));
     }
@@ -105,6 +105,7 @@ impl Supervisor<'_> {
         let child = self.process.offspring(parent)?;
         if !self.process.has_thread(child) {
             self.process.release(child);
+            self.exposure.has_children = true;
             return Ok(None);
         }
         Ok(Some(self.add_thread(child)?))
@@ -137,10 +138,10 @@ impl Supervisor<'_> {
                 0
             }
             Stop::Signal(signal) => signal,
-            Stop::SystemCall | Stop::Executed => 0,
+            Stop::Entry | Stop::Return | Stop::Interrupted | Stop::Executed => 0,
         };
         let Ok(mut registers) = self.process.registers(tid) else { return Ok(()) };
-        if signal == SIGSTOP && self.triggers.everything {
+        if stop == Stop::Interrupted && self.triggers.everything {
             syscall::rewind(&mut registers);
             return self.begin(index, registers, false);
         }
@@ -150,9 +151,13 @@ impl Supervisor<'_> {
             && (triggers.functions.contains(&address) || [triggers.hook, triggers.entry_point].contains(&Some(address)))
         {
             registers.general.rip = address;
+            self.process.restore_trap_handler(tid)?;
             return self.trigger(index, registers);
         }
-        if signal != 0 && self.session.stop_requested().is_none() && self.disposition(signal) == Disposition::Fatal {
+        if signal != 0
+            && self.session.stop_requested().is_none()
+            && self.process.disposition(tid, signal) == Disposition::Fatal
+        {
             let mut fault = self.blame(index, &self.process.signal_info(tid)?);
             fault.detail = format!("It struck thread {} outside the recorded code.", self.threads[index].warp + 1);
             self.session.say(format!("{}. {}", fault.meaning, fault.detail));
@@ -171,6 +176,7 @@ impl Supervisor<'_> {
         if self.triggers.are_over {
             self.process.clear_breakpoint(address);
         } else if filter.kernel.is_none() {
+            self.process.restore_trap_block(tid)?;
             return self.begin_everything(index, registers);
         } else if self.triggers.hook == Some(address) {
             self.set_triggers(tid);
@@ -178,12 +184,17 @@ impl Supervisor<'_> {
             self.triggers.calls += 1;
             let lists = || [&filter.launches, &filter.nth].into_iter().flatten();
             if lists().all(|list| list.contains(self.triggers.calls)) {
+                self.process.restore_trap_block(tid)?;
                 return self.begin_call(index, registers);
             } else if lists().any(|list| list.0.iter().all(|range| *range.end() < self.triggers.calls)) {
                 self.process.clear_breakpoint(address);
             }
         }
-        match step_past_breakpoint(&mut self.process, self.cache.as_mut(), tid, &registers)? {
+        let stop = step_past_breakpoint(&mut self.process, self.cache.as_mut(), tid, &registers)?;
+        if let Stop::Signal(_) = stop {
+            self.process.restore_trap_block(tid)?;
+        }
+        match stop {
             Stop::Signal(SIGTRAP) => self.process.resume_natively(tid, 0),
             Stop::Signal(signal) => {
                 // It will come to the breakpoint again.
@@ -212,7 +223,7 @@ impl Supervisor<'_> {
         let pointer = registers.general.rsp;
         self.begin(index, registers, called)?;
         let is_native = |thread: &&super::Thread| matches!(thread.status, Status::Native);
-        self.threads.iter().filter(is_native).for_each(|thread| self.process.raise(thread.tid, SIGSTOP));
+        self.threads.iter().filter(is_native).for_each(|thread| _ = self.process.interrupt(thread.tid));
         while let Some(other) = self.threads.iter().find(is_native).map(|thread| thread.tid) {
             let stop = self.process.wait_for(other)?;
             self.handle(other, stop)?;
@@ -221,6 +232,7 @@ impl Supervisor<'_> {
         let heap_start = || self.process.stat(tid).get(HEAP_START_FIELD)?.parse().ok();
         self.program_break = heap.map(|heap| heap.range.end).or_else(heap_start).unwrap_or(0);
         self.keep_memory(tid, pointer, u64::MAX);
+        self.survey(tid);
         Ok(())
     }
 
@@ -229,6 +241,7 @@ impl Supervisor<'_> {
         let (tid, pointer) = (self.threads[index].tid, registers.general.rsp);
         let alone = self.threads.iter().all(|thread| matches!(thread.status, Status::Native));
         self.record_gap(index);
+        self.exposure.forget();
         if self.journal.total > 0 {
             let (start, size) =
                 if alone { (0, u64::MAX) } else { (pointer - 16 * process::PAGE_BYTES, 16 * process::PAGE_BYTES) };

@@ -135,6 +135,9 @@ impl Stepper<'_> {
                 .map(|call| call.effects(&self.process, after.general.rax, !shares));
             self.journal.instruction(&mut thread.stream, &self.code, id, &record, &effects.unwrap_or_default());
         }
+        for written in call.iter().flat_map(|call| call.unknown_writes(&self.process, after.general.rax, true)) {
+            self.journal.stale(written.start, written.end - written.start);
+        }
         for lost in call.map(|call| call.remapping(&self.process, after.general.rax, 0).lost).unwrap_or_default() {
             self.journal.stale(lost.start, lost.end.saturating_sub(lost.start));
             self.code.forget(&lost);

@@ -1,17 +1,35 @@
 //! What system calls do to memory.
 #![allow(non_upper_case_globals, reason = "libc names system calls so")]
 
+mod reach;
+mod requests;
+
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 
 use gtrace_format::model::AccessKind::{self, Load, Store};
 use libc::*;
 
+use self::reach::Reach;
+pub use self::requests::Requests;
 use super::journal::Effect;
-use super::process::{PAGE_BYTES, Process};
+use super::maps;
+use super::process::{PAGE_BYTES, Process, Tid};
 use super::registers::Registers;
+use super::samples::{self, Before};
 
 /// The most bytes that the trace keeps of one buffer. Loads show the rest.
 const MAX_KEPT_BYTES: u64 = 16 << 20;
+/// The most bytes that are compared around a call that may write anywhere, and around one that waits for a child which
+/// shares the memory. The rest becomes unknown.
+const COMPARED_BYTES: u64 = 4 << 20;
+const COMPARED_BYTES_FOR_CHILD: u64 = 64 << 20;
+/// The kernel is taken to store whole aligned words of this size.
+const STORED_WORD_BYTES: u64 = 4;
+pub const SYS_io_pgetevents: i64 = 333;
+const MADV_DONTNEED_LOCKED: i32 = 24;
+/// From here on, advice poisons pages or guards them.
+const MADV_HWPOISON: i32 = 100;
 const ARCH_GET_FS: u64 = 0x1003;
 const ARCH_GET_GS: u64 = 0x1004;
 
@@ -19,8 +37,13 @@ const ARCH_GET_GS: u64 = 0x1004;
 pub struct Call {
     pub number: i64,
     pub arguments: [u64; 6],
-    /// For a call whose writes are not listed here: what each argument pointed at beforehand.
-    before: Vec<(u64, Vec<u8>)>,
+    tid: Tid,
+    /// What it may write beyond its listed buffers.
+    reach: Reach,
+    /// That memory, as it was beforehand.
+    before: Before,
+    /// Whether a change to that memory need not be the kernel's.
+    has_outsiders: bool,
 }
 
 /// The memory that a finished call touched.
@@ -40,9 +63,9 @@ impl Buffers<'_> {
 
     /// The first `total` bytes of the buffers in an array of `iovec`.
     fn vectors(&mut self, kind: AccessKind, array: u64, count: u64, mut total: u64) {
-        for vector in (0..count.min(UIO_MAXIOV as u64)).map(|index| array.wrapping_add(16 * index)) {
-            let size = self.process.read_number(vector.wrapping_add(8), 8).min(total);
-            self.add(kind, self.process.read_number(vector, 8), size);
+        for (address, size) in vectors(self.process, array, count) {
+            let size = size.min(total);
+            self.add(kind, address, size);
             total -= size;
         }
     }
@@ -62,19 +85,114 @@ impl Buffers<'_> {
     }
 }
 
+/// The arguments of a system call.
+pub fn arguments(at: &user_regs_struct) -> [u64; 6] {
+    [at.rdi, at.rsi, at.rdx, at.r10, at.r8, at.r9]
+}
+
+/// The address and size of each buffer in an array of `iovec`.
+pub fn vectors(process: &Process, array: u64, count: u64) -> Vec<(u64, u64)> {
+    let bytes = process.read(array, 16 * count.min(UIO_MAXIOV as u64));
+    let words: Vec<_> = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
+    words.as_chunks().0.iter().map(|[address, size]| (*address, *size)).collect()
+}
+
+/// The same for the buffers of a `msghdr`.
+pub fn message_vectors(process: &Process, header: u64) -> Vec<(u64, u64)> {
+    let [array, count] = [16, 24].map(|offset| process.read_number(header.wrapping_add(offset), 8));
+    vectors(process, array, count)
+}
+
 impl Call {
-    /// The call that a thread which stands at `syscall` is about to make.
+    /// The call that the process's first thread, which stands at `syscall`, is about to make.
     pub fn new(process: &Process, registers: &Registers) -> Self {
-        let at = &registers.general;
-        let mut call = Self {
-            number: at.rax as i64,
-            arguments: [at.rdi, at.rsi, at.rdx, at.r10, at.r8, at.r9],
-            before: Vec::new(),
-        };
-        if !call.list(&mut Buffers { process, ranges: Vec::new() }, 0) {
-            call.before = call.arguments.iter().map(|address| (*address, process.read(*address, PAGE_BYTES))).collect();
+        Self::of_thread(process, process.pid(), registers)
+    }
+
+    /// The call that a thread which stands at `syscall` is about to make.
+    pub fn of_thread(process: &Process, tid: Tid, registers: &Registers) -> Self {
+        let (number, arguments) = (registers.general.rax as i64, arguments(&registers.general));
+        let (before, reach) = (Before::default(), Reach::of(number, arguments));
+        let mut call = Self { number, arguments, tid, before, reach, has_outsiders: false };
+        let lends_memory = call.lends_memory(process);
+        if lends_memory || call.writes_memory_file() {
+            (call.reach, call.has_outsiders) = (Reach::Anywhere, lends_memory);
+        } else if call.list(&mut Buffers { process, ranges: Vec::new() }, 0) {
+            call.reach = Reach::Nothing;
         }
+        call.before = match call.reach {
+            Reach::Nothing => Before::default(),
+            Reach::Arguments => Before::pages_at(process, &arguments),
+            Reach::Anywhere if lends_memory => Before::everything(process, tid, COMPARED_BYTES_FOR_CHILD),
+            Reach::Anywhere => Before::everything(process, tid, COMPARED_BYTES),
+        };
         call
+    }
+
+    /// Looks for writes by others than the kernel too while the call lasts, in as much memory as is compared.
+    pub fn expect_outsiders(&mut self, process: &Process) {
+        self.has_outsiders = true;
+        if self.reach != Reach::Anywhere {
+            self.before = Before::everything(process, self.tid, COMPARED_BYTES);
+        }
+    }
+
+    /// The flags of a `clone` or a `clone3`.
+    fn clone_flags(&self, process: &Process) -> u64 {
+        if self.number == SYS_clone3 { process.read_number(self.arguments[0], 8) } else { self.arguments[0] }
+    }
+
+    /// Whether it waits for a child that runs in the caller's memory.
+    fn lends_memory(&self, process: &Process) -> bool {
+        let is_clone = matches!(self.number, SYS_clone | SYS_clone3);
+        self.number == SYS_vfork || is_clone && self.clone_flags(process) & CLONE_VFORK as u64 != 0
+    }
+
+    /// The path in `/proc` of the descriptor whose file it changes.
+    fn written_file(&self) -> Option<String> {
+        let descriptor = match self.number {
+            SYS_write | SYS_pwrite64 | SYS_writev | SYS_pwritev | SYS_pwritev2 | SYS_ftruncate | SYS_fallocate
+            | SYS_sendfile => self.arguments[0],
+            SYS_splice | SYS_copy_file_range => self.arguments[2],
+            _ => return None,
+        };
+        Some(format!("/proc/{}/fd/{}", self.tid, descriptor as i32))
+    }
+
+    /// The inode of the file that it changes through a descriptor.
+    pub fn written_inode(&self) -> Option<u64> {
+        Some(std::fs::metadata(self.written_file()?).ok()?.ino())
+    }
+
+    /// Whether it writes a process's `mem` file.
+    fn writes_memory_file(&self) -> bool {
+        let path = self.written_file().and_then(|link| std::fs::read_link(link).ok());
+        path.is_some_and(|path| path.starts_with("/proc") && path.ends_with("mem"))
+    }
+
+    /// Whether it neither waits for an outsider nor changes a file or a mapping, and so is made very often.
+    pub fn is_trivial(&self) -> bool {
+        matches!(
+            self.number,
+            SYS_rt_sigaction
+                | SYS_rt_sigprocmask
+                | SYS_rt_sigreturn
+                | SYS_set_robust_list
+                | SYS_rseq
+                | SYS_sched_yield
+                | SYS_getpid
+                | SYS_gettid
+                | SYS_lseek
+        ) || self.is_futex() && matches!(self.futex_command(), FUTEX_WAKE | FUTEX_WAKE_BITSET)
+    }
+
+    /// For a sleep, where the kernel writes the time that remains if a signal wakes the thread.
+    pub fn remainder(&self) -> Option<u64> {
+        match self.number {
+            SYS_nanosleep => Some(self.arguments[1]),
+            SYS_clock_nanosleep => Some(self.arguments[3]),
+            _ => None,
+        }
     }
 
     /// Whether it returns without waiting for another thread, whatever its arguments.
@@ -90,18 +208,9 @@ impl Call {
                 | SYS_clone
                 | SYS_clone3
                 | SYS_fork
-                | SYS_rt_sigaction
-                | SYS_rt_sigprocmask
-                | SYS_rt_sigreturn
-                | SYS_set_robust_list
-                | SYS_rseq
-                | SYS_sched_yield
-                | SYS_getpid
-                | SYS_gettid
-                | SYS_lseek
                 | SYS_execve
                 | SYS_execveat
-        ) || self.is_futex() && matches!(self.futex_command(), FUTEX_WAKE | FUTEX_WAKE_BITSET)
+        ) || self.is_trivial()
     }
 
     pub fn is_futex(&self) -> bool {
@@ -141,7 +250,7 @@ impl Call {
             SYS_recvmsg => buffers.message(b, result),
             SYS_recvmmsg => (0..result).map(|index| b + 64 * index).for_each(|header| {
                 buffers.message(header, buffers.process.read_number(header + 56, 4));
-                buffers.add(Store, header + 56, 4);
+                buffers.stores(&[(header + 56, 4), (e, 16)]);
             }),
             SYS_accept | SYS_accept4 | SYS_getsockname | SYS_getpeername => buffers.sized(b, c),
             SYS_getsockopt => buffers.sized(d, e),
@@ -163,7 +272,8 @@ impl Call {
             SYS_rt_sigprocmask => buffers.add(Store, c, 8),
             SYS_rt_sigtimedwait => buffers.add(Store, b, 128),
             SYS_poll | SYS_ppoll => {
-                (0..b.min(1 << 16)).for_each(|index| buffers.add(Store, a.wrapping_add(8 * index + 6), 2))
+                (0..b.min(1 << 16)).for_each(|index| buffers.add(Store, a.wrapping_add(8 * index + 6), 2));
+                buffers.add(Store, if self.number == SYS_ppoll { c } else { 0 }, 16);
             }
             SYS_select | SYS_pselect6 => {
                 let size = 8 * u64::from(a as u32).div_ceil(64);
@@ -175,40 +285,47 @@ impl Call {
             SYS_msgrcv => buffers.add(Store, b, 8 + result),
             SYS_mincore => buffers.add(Store, c, b.div_ceil(PAGE_BYTES)),
             SYS_arch_prctl if matches!(a, ARCH_GET_FS | ARCH_GET_GS) => buffers.add(Store, b, 8),
-            SYS_clone | SYS_clone3 => buffers.add(Store, self.id_words(buffers.process).0, 4),
+            SYS_clone | SYS_clone3 => {
+                buffers.add(Store, self.id_words(buffers.process).0, 4);
+                if self.clone_flags(buffers.process) & CLONE_PIDFD as u64 != 0 {
+                    let place =
+                        if self.number == SYS_clone { c } else { buffers.process.read_number(a.wrapping_add(8), 8) };
+                    buffers.add(Store, place, 4);
+                }
+            }
+            SYS_mq_timedreceive => buffers.stores(&[(b, result), (d, 4)]),
+            SYS_sendmmsg => (0..result).for_each(|index| buffers.add(Store, b + 64 * index + 56, 4)),
             SYS_futex => match self.futex_command() {
                 FUTEX_WAKE_OP | FUTEX_CMP_REQUEUE_PI | FUTEX_WAIT_REQUEUE_PI => buffers.add(Store, e, 4),
                 FUTEX_LOCK_PI | FUTEX_LOCK_PI2 | FUTEX_TRYLOCK_PI | FUTEX_UNLOCK_PI => buffers.add(Store, a, 4),
                 _ => {}
             },
-            SYS_open | SYS_openat | SYS_close | SYS_access | SYS_dup | SYS_dup2 | SYS_dup3 | SYS_kill | SYS_tgkill
-            | SYS_wait4 | SYS_nanosleep | SYS_clock_nanosleep | SYS_pause | SYS_rt_sigsuspend | SYS_exit
-            | SYS_exit_group | SYS_vfork | SYS_connect | SYS_sendmsg | SYS_fsync | SYS_flock | SYS_futex_waitv => {}
-            _ => return self.is_prompt(),
+            SYS_wait4 | SYS_nanosleep | SYS_clock_nanosleep => {}
+            _ => return false,
         }
         true
     }
 
-    /// What the call read and wrote. With `undisturbed`, no other thread has run since it began.
-    pub fn effects(&self, process: &Process, result: u64, undisturbed: bool) -> Vec<Effect> {
+    /// The listed buffers of a call that has returned.
+    fn buffers<'a>(&self, process: &'a Process, result: u64) -> Buffers<'a> {
         let mut buffers = Buffers { process, ranges: Vec::new() };
+        let is_cut_short = result == -EINTR as u64 || is_interrupted(result);
         match self.number {
             _ if !failed(result) => drop(self.list(&mut buffers, result)),
-            _ if result as i64 == -i64::from(EINVAL) => {}
-            SYS_nanosleep => buffers.add(Store, self.arguments[1], 16),
-            SYS_clock_nanosleep => buffers.add(Store, self.arguments[3], 16),
+            SYS_poll | SYS_ppoll | SYS_select | SYS_pselect6 if is_cut_short => drop(self.list(&mut buffers, 0)),
+            SYS_waitid => buffers.add(Store, self.arguments[2], 28),
+            _ if is_cut_short => buffers.add(Store, self.remainder().unwrap_or(0), 16),
             _ => {}
         }
-        for (address, before) in self.before.iter().filter(|_| undisturbed) {
-            let after = process.read(*address, before.len() as u64);
-            let mut changes = before
-                .iter()
-                .zip(&after)
-                .enumerate()
-                .filter(|(_, (old, new))| old != new)
-                .map(|(index, _)| index as u64);
-            if let Some(first) = changes.next() {
-                buffers.add(Store, address + first, changes.next_back().unwrap_or(first) - first + 1);
+        buffers
+    }
+
+    /// What the call read and wrote. With `undisturbed`, no other thread has run since it began.
+    pub fn effects(&self, process: &Process, result: u64, undisturbed: bool) -> Vec<Effect> {
+        let mut buffers = self.buffers(process, result);
+        if undisturbed && !self.has_outsiders {
+            for change in self.before.changes(process, self.tid, STORED_WORD_BYTES) {
+                buffers.add(Store, change.start, change.end - change.start);
             }
         }
         let effect = |(kind, address, size): (AccessKind, u64, u64)| {
@@ -220,9 +337,23 @@ impl Call {
         buffers.ranges.into_iter().flat_map(effect).collect()
     }
 
-    /// The memory that an unlisted call may have written.
-    pub fn suspects(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.before.iter().filter(|(_, bytes)| !bytes.is_empty()).map(|(address, bytes)| (*address, bytes.len() as u64))
+    /// The memory that may have been written while the call lasted, and that is not among its [`effects`](Self::effects).
+    pub fn unknown_writes(&self, process: &Process, result: u64, undisturbed: bool) -> Vec<Range<u64>> {
+        let mut writes = if self.reach == Reach::Anywhere { self.before.uncopied().to_vec() } else { Vec::new() };
+        if !undisturbed || self.has_outsiders {
+            writes.extend(self.before.changes(process, self.tid, samples::WORD_BYTES));
+        }
+        if !writes.is_empty() {
+            for (_, address, size) in
+                self.buffers(process, result).ranges.into_iter().filter(|(kind, ..)| *kind == Store)
+            {
+                let around = |write: Range<u64>| {
+                    [write.start..write.end.min(address), write.start.max(address + size)..write.end]
+                };
+                writes = writes.into_iter().flat_map(around).filter(|write| !write.is_empty()).collect();
+            }
+        }
+        writes
     }
 
     /// How a call that succeeded changed the address space. `old_break` is the end of the heap before it.
@@ -233,6 +364,8 @@ impl Call {
             start..start.saturating_add(size).saturating_add(PAGE_BYTES - 1) & !(PAGE_BYTES - 1)
         };
         let (lost, fresh, protected) = match self.number {
+            // It follows the advice for the parts that are mapped.
+            SYS_madvise if result == -ENOMEM as u64 && discards(c as i32) => (vec![pages(a, b)], None, None),
             _ if failed(result) => return Remapping::default(),
             SYS_mmap if c & PROT_READ as u64 == 0 => (vec![pages(result, b)], None, None),
             SYS_mmap => (vec![pages(result, b)], Some(pages(result, b)), None),
@@ -240,23 +373,26 @@ impl Call {
             SYS_mremap if result == a && c > b => (Vec::new(), Some(pages(a, b).end..pages(a, c).end), None),
             SYS_mremap if result == a => (vec![pages(a, c).end..pages(a, b).end], None, None),
             SYS_mremap => (vec![pages(a, b), pages(result, c)], Some(pages(result, c)), None),
-            SYS_madvise if matches!(c as i32, MADV_DONTNEED | MADV_FREE | MADV_REMOVE) => {
-                (vec![pages(a, b)], None, None)
-            }
+            SYS_remap_file_pages => (vec![pages(a, b)], None, None),
+            SYS_madvise if discards(c as i32) => (vec![pages(a, b)], None, None),
             SYS_mprotect | SYS_pkey_mprotect => (Vec::new(), None, Some(pages(a, b))),
             SYS_brk if old_break != 0 && result > old_break => (Vec::new(), Some(old_break..result), None),
             SYS_brk if result < old_break => (vec![result..old_break], None, None),
             SYS_shmat => {
-                let mappings = super::maps::read(process, process.pid());
+                let mappings = maps::read(process, self.tid);
                 (
                     mappings.into_iter().map(|mapping| mapping.range).filter(|range| range.start == result).collect(),
                     None,
                     None,
                 )
             }
+            SYS_shmdt => {
+                let next = maps::read(process, self.tid).into_iter().find(|mapping| mapping.range.start > a);
+                (vec![a..next.map_or(a, |mapping| mapping.range.start)], None, None)
+            }
             _ => return Remapping::default(),
         };
-        Remapping { lost, fresh, protected }
+        Remapping { lost, fresh, protected, resized: (self.number == SYS_mremap).then(|| pages(a, b.max(1))) }
     }
 }
 
@@ -269,6 +405,13 @@ pub struct Remapping {
     pub fresh: Option<Range<u64>>,
     /// Memory that kept its contents, and got new rights.
     pub protected: Option<Range<u64>>,
+    /// Memory whose mapping has grown, shrunk, moved or been repeated.
+    pub resized: Option<Range<u64>>,
+}
+
+/// Whether some advice to `madvise` takes away what memory holds.
+fn discards(advice: i32) -> bool {
+    matches!(advice, MADV_DONTNEED | MADV_FREE | MADV_REMOVE | MADV_DONTNEED_LOCKED | MADV_HWPOISON..)
 }
 
 fn failed(result: u64) -> bool {

@@ -1,0 +1,55 @@
+//! Lets Ctrl-Z reach the program before it stops gtrace too, so that the shell sees the job stop.
+//!
+//! The program gets no signal while gtrace is stopped. A handler for SIGTSTP would then run only after `fg`, and stop the
+//! program behind the shell's back.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use libc::{SIGCONT, SIGTSTP};
+use signal_hook::{flag, low_level};
+
+use super::process::{self, JobState, Process, Tid};
+
+/// How long the program may take to stop before gtrace stops without it.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// gtrace and the program, as one job of a shell.
+pub struct Job {
+    /// The last of SIGTSTP and SIGCONT that gtrace has got.
+    last_signal: Arc<AtomicUsize>,
+    pid: Tid,
+    state: Arc<JobState>,
+    /// When gtrace is to stop at the latest.
+    deadline: Option<Instant>,
+}
+
+impl Job {
+    pub fn new(process: &Process) -> io::Result<Self> {
+        let last_signal = Arc::<AtomicUsize>::default();
+        for signal in [SIGTSTP, SIGCONT].into_iter().filter(|signal| !crate::inherited::ignores(*signal)) {
+            flag::register_usize(signal, last_signal.clone(), signal as usize)?;
+        }
+        Ok(Self { last_signal, pid: process.pid(), state: process.job.clone(), deadline: None })
+    }
+
+    /// Wakes the supervisor, which may be waiting for threads that all sleep or are stopped, to end the program.
+    pub fn wake_supervisor(&self) {
+        self.state.is_ending.store(true, Ordering::SeqCst);
+        process::signal(self.pid, SIGCONT);
+    }
+
+    /// Stops gtrace if it has been told to, and the program has had its time. Call this often.
+    pub fn follow(&mut self) {
+        if self.last_signal.load(Ordering::Relaxed) != SIGTSTP as usize {
+            self.deadline = None;
+        } else if self.state.is_stopped.load(Ordering::Relaxed)
+            || Instant::now() >= *self.deadline.get_or_insert_with(|| Instant::now() + GRACE)
+        {
+            self.last_signal.store(0, Ordering::Relaxed);
+            let _ = low_level::emulate_default_handler(SIGTSTP);
+        }
+    }
+}

@@ -1,0 +1,403 @@
+//! The traced process: its threads' stops, registers and memory. It behaves as it would with no tracer.
+
+mod address_limit;
+mod dispositions;
+mod stops;
+mod system;
+mod trap_state;
+mod unfinished;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use libc::{SIGCONT, SIGKILL, SIGTRAP, siginfo_t};
+use nix::sys::ptrace::{self, Options};
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::Pid;
+use rustc_hash::FxHashMap;
+
+use self::address_limit::AddressLimit;
+use self::dispositions::SignalSets;
+pub use self::dispositions::{Disposition, STOP_SIGNALS, bit};
+pub use self::stops::Stop;
+use self::stops::Task;
+pub use self::system::{Until, fault_address, is_from_recorder, set_fault_address, signal, signal_meaning};
+use self::trap_state::Action;
+use super::registers::{Registers, VECTOR_UNIT};
+use crate::{Error, Exit, Session};
+
+/// The kernel's id of a thread.
+pub type Tid = i32;
+
+pub const PAGE_BYTES: u64 = 4096;
+pub const BREAKPOINT: u8 = 0xcc;
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
+const NOT_RANDOM: &[u8; 16] = b"gtrace's guard..";
+
+/// The system forbids ptrace.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot trace the program: ptrace is forbidden here, or gtrace is itself being traced. In a container, add \
+     --cap-add=SYS_PTRACE; elsewhere, set kernel.yama.ptrace_scope to 0 or 1 with sysctl"
+)]
+struct TracingForbidden;
+
+/// The most bytes of address space that a program which gtrace starts may have.
+pub fn inherited_address_limit() -> u64 {
+    system::address_limit(0, None).map_or(u64::MAX, |limit| limit.soft)
+}
+
+fn open_memory(pid: Tid) -> io::Result<File> {
+    File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))
+}
+
+/// What the tracing thread and another thread of gtrace's tell each other.
+#[derive(Default)]
+pub struct JobState {
+    /// Whether a signal has stopped the process until SIGCONT.
+    pub is_stopped: AtomicBool,
+    /// Whether the process is to be ended. A thread that was stopped then stays so after SIGCONT.
+    pub is_ending: AtomicBool,
+}
+
+/// A child under ptrace. The thread that spawned it must make every call.
+pub struct Process {
+    pid: Tid,
+    memory: File,
+    tasks: FxHashMap<Tid, Task>,
+    /// Stops that were seen while waiting for another thread.
+    stops: VecDeque<(Tid, Stop)>,
+    /// When the calls that have been started again are to time out.
+    deadlines: FxHashMap<Tid, Instant>,
+    /// How many signals have woken a thread that was to sleep on.
+    wakeups: u64,
+    /// The signals that have been passed to the first thread, as they were sent.
+    redirected: Vec<siginfo_t>,
+    /// Whether a thread other than the first has started a process.
+    has_other_parent: bool,
+    /// The address of the last `syscall` instruction that was seen to run.
+    last_call_site: u64,
+    trap_action: Action,
+    address_limit: AddressLimit,
+    /// The bytes that breakpoints replace.
+    breakpoints: BTreeMap<u64, u8>,
+    /// How it ended, once it has been reaped.
+    exit: Option<Exit>,
+    /// Whether `exec` has replaced the program.
+    pub is_replaced: bool,
+    pub job: Arc<JobState>,
+}
+
+impl Process {
+    fn new(pid: Tid, memory: File) -> Self {
+        Self {
+            pid,
+            memory,
+            tasks: FxHashMap::default(),
+            stops: VecDeque::new(),
+            deadlines: FxHashMap::default(),
+            wakeups: 0,
+            redirected: Vec::new(),
+            has_other_parent: false,
+            last_call_site: 0,
+            trap_action: Action::default(),
+            address_limit: AddressLimit::default(),
+            breakpoints: BTreeMap::new(),
+            exit: None,
+            is_replaced: false,
+            job: Arc::default(),
+        }
+    }
+
+    /// Starts the program, stopped before its first instruction, at the same addresses in every run.
+    pub fn spawn(session: &Session) -> Result<Self, Error> {
+        let mut command = session.command();
+        system::trace_from_start(&mut command);
+        let child = command.spawn().map_err(|error| match error.raw_os_error() {
+            Some(system::TRACING_REFUSED) => Error::Backend(Box::new(TracingForbidden)),
+            Some(libc::ENOENT) => Error::CannotRun {
+                program: session.program().to_owned(),
+                cause: "the interpreter or dynamic linker that it names is missing. `file` shows which".to_owned(),
+            },
+            _ => session.cannot_run(error),
+        })?;
+        system::make_own_room();
+        let pid = child.id() as Tid;
+        let stopped = system::wait(pid, 0).and_then(|_| open_memory(pid));
+        let memory =
+            stopped.inspect_err(|_| signal(pid, SIGKILL)).map_err(Error::system("open the program's memory"))?;
+        let mut process = Self::new(pid, memory);
+        process.seize().map(|()| process).map_err(Error::system("trace the program"))
+    }
+
+    /// Attaches anew to a program at its first stop. Only a tracer that has seized a process can leave it stopped.
+    fn seize(&mut self) -> io::Result<()> {
+        let options = Options::PTRACE_O_EXITKILL
+            | Options::PTRACE_O_TRACESYSGOOD
+            | Options::PTRACE_O_TRACECLONE
+            | Options::PTRACE_O_TRACEFORK
+            | Options::PTRACE_O_TRACEVFORK
+            | Options::PTRACE_O_TRACEVFORKDONE
+            | Options::PTRACE_O_TRACEEXEC;
+        let (pid, mut mask) = (Pid::from_raw(self.pid), self.signal_mask(self.pid)?);
+        ptrace::detach(pid, Signal::SIGSTOP)?;
+        system::wait(self.pid, libc::WUNTRACED)?;
+        ptrace::seize(pid, options)?;
+        self.wait_for(self.pid)?;
+        signal(self.pid, SIGCONT);
+        if SigSet::thread_get_mask()?.contains(Signal::SIGTRAP) {
+            mask |= bit(SIGTRAP);
+        }
+        self.set_signal_mask(self.pid, mask)?;
+        self.trap_action = Action::inherited(SignalSets::of(self.pid).ignored & bit(SIGTRAP) != 0);
+        // These bytes become the stack's guard, whose leftovers would make two runs differ.
+        self.auxiliary(libc::AT_RANDOM).map_or(Ok(()), |address| self.write(address, NOT_RANDOM))
+    }
+
+    /// A process that another tracer controls. Only its memory and its files may be read.
+    pub fn observe(pid: Tid) -> io::Result<Self> {
+        let mut process = Self::new(pid, File::open(format!("/proc/{pid}/mem"))?);
+        process.exit = Some(Exit::Code(0));
+        Ok(process)
+    }
+
+    pub fn pid(&self) -> Tid {
+        self.pid
+    }
+
+    /// A file of `/proc/PID`; empty once the process is gone.
+    pub fn proc_file(&self, name: &str) -> Vec<u8> {
+        std::fs::read(format!("/proc/{}/{name}", self.pid)).unwrap_or_default()
+    }
+
+    /// An entry of the vector that the kernel gives a new program.
+    pub fn auxiliary(&self, key: u64) -> Option<u64> {
+        let vector = self.proc_file("auxv");
+        let words: Vec<_> = vector.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes)).collect();
+        words.chunks_exact(2).find(|pair| pair[0] == key).map(|pair| pair[1])
+    }
+
+    /// The fields of a thread's `stat` file, from its state on.
+    pub fn stat(&self, tid: Tid) -> Vec<String> {
+        let text = String::from_utf8_lossy(&self.proc_file(&format!("task/{tid}/stat"))).into_owned();
+        text.rsplit_once(") ").map_or(Vec::new(), |(_, fields)| fields.split(' ').map(str::to_owned).collect())
+    }
+
+    /// The general registers of a stopped thread.
+    pub fn registers(&self, tid: Tid) -> io::Result<Registers> {
+        Ok(Registers { general: ptrace::getregs(Pid::from_raw(tid))?, extended: Vec::new() })
+    }
+
+    pub fn set_registers(&self, tid: Tid, registers: &Registers) -> io::Result<()> {
+        system::set_registers(tid, registers.general)
+    }
+
+    /// Reads the x87, vector and mask registers of a stopped thread, unless `registers` has them.
+    pub fn extend(&self, tid: Tid, registers: &mut Registers) -> io::Result<()> {
+        if !registers.extended.is_empty() {
+            return Ok(());
+        }
+        let mut area = vec![0u8; VECTOR_UNIT.area_bytes()];
+        system::read_extended(tid, &mut area)?;
+        registers.extended = area;
+        Ok(())
+    }
+
+    /// The signal that a thread is about to get.
+    pub fn signal_info(&self, tid: Tid) -> io::Result<siginfo_t> {
+        system::signal_info(tid)
+    }
+
+    pub fn set_signal_info(&self, tid: Tid, info: &siginfo_t) -> io::Result<()> {
+        Ok(ptrace::setsiginfo(Pid::from_raw(tid), info)?)
+    }
+
+    /// The signals that a stopped thread blocks. Bit 0 is signal 1.
+    pub fn signal_mask(&self, tid: Tid) -> io::Result<u64> {
+        system::signal_mask(tid)
+    }
+
+    pub fn set_signal_mask(&self, tid: Tid, mask: u64) -> io::Result<()> {
+        system::set_signal_mask(tid, mask)
+    }
+
+    /// Keeps the kernel from aborting the restartable sequence that a stopped thread is in, as it would at every step.
+    pub fn hide_sequence(&self, tid: Tid) {
+        // Where a `struct rseq` points at the current sequence.
+        const CURRENT_SEQUENCE: u64 = 8;
+        if let Ok(area @ 1..) = system::sequence_area(tid) {
+            let _ = self.write(area + CURRENT_SEQUENCE, &[0; 8]);
+        }
+    }
+
+    /// Sends a signal to one thread.
+    pub fn raise(&self, tid: Tid, number: i32) {
+        system::signal_thread(self.pid, tid, number);
+    }
+
+    /// The thread or process that a stopped thread has just made, once that has stopped too.
+    pub fn offspring(&mut self, tid: Tid) -> io::Result<Tid> {
+        let child = ptrace::getevent(Pid::from_raw(tid))? as Tid;
+        self.wait_for(child).map(|_| child)
+    }
+
+    /// Whether a task shares this process, rather than being one of its own.
+    pub fn has_thread(&self, tid: Tid) -> bool {
+        !self.stat(tid).is_empty()
+    }
+
+    /// Lets a new process run untraced, with nothing of the recorder's that it inherited.
+    pub fn release(&mut self, child: Tid) {
+        if let Ok(memory) = open_memory(child) {
+            self.breakpoints.iter().for_each(|(address, byte)| drop(memory.write_at(&[*byte], *address)));
+        }
+        // The child may have been killed meanwhile.
+        let _ = self.bequeath_trap_action(child);
+        self.bequeath_limit(child);
+        self.forget_thread(child);
+        let _ = ptrace::detach(Pid::from_raw(child), None);
+    }
+
+    /// Reads as much as it can from the start of a range, as it is without breakpoints, and says how much that was.
+    pub fn read_into(&self, address: u64, bytes: &mut [u8]) -> usize {
+        let count = self.memory.read_at(bytes, address).unwrap_or(0);
+        for (at, byte) in self.breakpoints.range(address..address.saturating_add(count as u64)) {
+            bytes[(at - address) as usize] = *byte;
+        }
+        count
+    }
+
+    /// The readable bytes at the start of a range.
+    pub fn read(&self, address: u64, size: u64) -> Vec<u8> {
+        let mut bytes = vec![0; size as usize];
+        let count = self.read_into(address, &mut bytes);
+        bytes.truncate(count);
+        bytes
+    }
+
+    /// A little-endian number of up to 8 bytes; 0 if it cannot be read.
+    pub fn read_number(&self, address: u64, size: usize) -> u64 {
+        let mut bytes = [0; 8];
+        self.read_into(address, &mut bytes[..size]);
+        u64::from_le_bytes(bytes)
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        self.memory.write_all_at(bytes, address)
+    }
+
+    pub fn set_breakpoint(&mut self, address: u64) {
+        if let [byte] = self.read(address, 1)[..]
+            && self.memory.write_at(&[BREAKPOINT], address).is_ok()
+        {
+            self.breakpoints.insert(address, byte);
+        }
+    }
+
+    /// Writes every breakpoint into memory again.
+    fn plant_breakpoints(&self) {
+        self.breakpoints.keys().for_each(|address| drop(self.memory.write_at(&[BREAKPOINT], *address)));
+    }
+
+    pub fn has_breakpoint(&self, address: u64) -> bool {
+        self.breakpoints.contains_key(&address)
+    }
+
+    /// Takes a breakpoint away, and says whether there was one.
+    pub fn clear_breakpoint(&mut self, address: u64) -> bool {
+        self.breakpoints.remove(&address).inspect(|byte| drop(self.memory.write_at(&[*byte], address))).is_some()
+    }
+
+    /// Forgets the breakpoints in code that has been unmapped.
+    pub fn forget_breakpoints(&mut self, gone: &std::ops::Range<u64>) {
+        self.breakpoints.retain(|address, _| !gone.contains(address));
+    }
+
+    /// Runs the instruction at `address`, where a thread stands, whether or not a breakpoint covers it.
+    pub fn step(&mut self, tid: Tid, address: u64) -> io::Result<Stop> {
+        let covered = self.clear_breakpoint(address);
+        let stop = self.run(tid, Until::NextInstruction, 0);
+        if covered {
+            self.set_breakpoint(address);
+        }
+        stop
+    }
+
+    /// Makes a stopped thread do a system call, and puts it back as it was, except that it has no signal to get.
+    pub fn inject(&mut self, tid: Tid, number: i64, arguments: [u64; 6]) -> io::Result<u64> {
+        let (saved, mask) = (self.registers(tid)?, self.signal_mask(tid)?);
+        // A process that has made no call yet has one thread, so its code can be changed for the while.
+        let site = Some(self.last_call_site).filter(|site| self.read(*site, 2) == SYSCALL);
+        let (mut general, code) = (saved.general, self.read(saved.general.rip, 2));
+        [general.rdi, general.rsi, general.rdx, general.r10, general.r8, general.r9] = arguments;
+        (general.rax, general.orig_rax, general.rip) = (number as u64, u64::MAX, site.unwrap_or(general.rip));
+        let memory = site.is_none().then(|| open_memory(tid)).transpose()?;
+        let patch = |bytes: &[u8]| memory.as_ref().map_or(Ok(()), |memory| memory.write_all_at(bytes, general.rip));
+        patch(&SYSCALL)?;
+        self.set_signal_mask(tid, u64::MAX)?;
+        system::set_registers(tid, general)?;
+        self.run_call(tid)?;
+        let result = self.registers(tid)?.general.rax;
+        patch(&code)?;
+        self.set_registers(tid, &saved)?;
+        self.set_signal_mask(tid, mask)?;
+        if (-4095..0).contains(&(result as i64)) {
+            Err(io::Error::from_raw_os_error(-(result as i32)))
+        } else {
+            Ok(result)
+        }
+    }
+
+    /// Sees the process to its end with nothing more recorded, or ends it when the session says to.
+    pub fn run_out(&mut self, session: &Session) -> Result<Exit, Error> {
+        let mut planted = self.breakpoints.clone();
+        for address in planted.keys() {
+            self.clear_breakpoint(*address);
+        }
+        loop {
+            if let Some(exit) = session.stop_requested() {
+                self.kill();
+                return Ok(exit);
+            }
+            match self.next_stop(None, |_| true) {
+                Ok(Some((tid, Stop::Signal(SIGTRAP)))) => self.pass_trap(tid, &planted),
+                Ok(Some((tid, Stop::Signal(number)))) => self.resume_natively(tid, number),
+                Ok(Some((tid, Stop::Interrupted))) if !self.has_thread(tid) => self.release(tid),
+                Ok(Some((_, Stop::Executed))) => planted.clear(),
+                Ok(Some((_, Stop::Ended)) | None) => {}
+                Ok(Some((tid, _))) => self.resume_natively(tid, 0),
+                Err(error) => return self.exit.ok_or_else(|| Error::system("wait for the program")(error)),
+            }
+        }
+    }
+
+    /// Resumes a thread that has stopped for a SIGTRAP of the program's, or at one of the breakpoints that were `planted`.
+    fn pass_trap(&mut self, tid: Tid, planted: &BTreeMap<u64, u8>) {
+        let hit = self.registers(tid).ok().filter(|at| planted.contains_key(&at.general.rip.wrapping_sub(1)));
+        let Some(mut registers) = hit else { return self.resume_natively(tid, SIGTRAP) };
+        registers.general.rip -= 1;
+        // The thread may have been killed meanwhile.
+        let _ =
+            self.set_registers(tid, &registers).and(self.restore_trap_handler(tid)).and(self.restore_trap_block(tid));
+        self.resume_natively(tid, 0);
+    }
+
+    /// Ends the process, and waits until it is gone.
+    pub fn kill(&mut self) {
+        if self.exit.is_none() {
+            signal(self.pid, SIGKILL);
+        }
+        while self.exit.is_none() && self.collect(true).is_ok() {}
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
