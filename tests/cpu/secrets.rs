@@ -147,8 +147,16 @@ fn copies_are_withheld_and_results_are_kept() {
 
         let results = r#"printf "%d %d %d %d %g\n", length, same, count, sum, half"#;
         at_end(&folder, "trace.gt", &[results]).shows(&[&format!("^{}", regex::escape(&plain))]);
-        let texts = ["early", "bytes", "shuffled", "shared", "piped", "rested"].map(|name| format!("print {name}[9]"));
-        let others = ["print duplicate", "print wide[3]", "print packed", "print moved[5]", "print trickled[6]"];
+        let texts = ["early", "bytes", "shuffled", "disguised", "shared", "piped", "rested"]
+            .map(|name| format!("print {name}[9]"));
+        let others = [
+            "print duplicate",
+            "print wide[3]",
+            "print packed",
+            "print moved[5]",
+            "print disguised[20]",
+            "print trickled[6]",
+        ];
         let copies: Vec<_> = texts.iter().map(String::as_str).chain(others).collect();
         at_end(&folder, "trace.gt", &copies).shows(&vec!["<withheld>$"; copies.len()]);
         at_end(&folder, "trace.gt", &["print entry", "print labelled", "print whole", "print length + bytes[0]"])
@@ -204,6 +212,14 @@ fn whatever_is_shown_is_what_a_trace_without_secrets_has() {
 }
 
 #[test]
+fn diff_takes_no_withheld_value_for_a_number() {
+    let folder = compiled("secrets.c", "-pthread");
+    folder.ok(&with_token("gtrace record --kernel '^copy_early$' -o some.gt ./app"));
+    folder.ok(&with_token("gtrace record --kernel '^copy_early$' -o all.gt --keep-env TOKEN ./app"));
+    folder.ok("gtrace diff some.gt all.gt").shows(&["^No differences in what both", "withheld, and were not compared"]);
+}
+
+#[test]
 fn no_way_of_recording_or_slicing_lets_a_secret_through() {
     let folder = compiled("secrets.c", "-O1 -pthread");
     let ways = [
@@ -218,7 +234,11 @@ fn no_way_of_recording_or_slicing_lets_a_secret_through() {
         assert_eq!(leaks(&folder.path("trace.gt")), [""; 0], "with {options}");
         folder.ok("gtrace verify trace.gt").shows(&[if options.contains("--full") { NO_DIFFERENCE } else { "" }]);
     }
-    folder.ok(&with_token("gtrace record ./app"));
+    // The C library then takes its SSE routines.
+    folder.ok(&with_token(
+        "GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX2,-AVX512VL,-AVX_Fast_Unaligned_Load gtrace record ./app",
+    ));
+    assert_no_leak(&folder, "trace.gt");
     folder.ok("gtrace slice --launch 1 -o slice.gt");
     assert_no_leak(&folder, "slice.gt");
     at_end(&folder, "slice.gt", &["print duplicate", "print count"]).shows(&["<withheld>$", "= 12$"]);

@@ -4,6 +4,7 @@
 //! which slots are in that state, and give the results that the recipes cannot. Only a warp of one lane has them.
 
 use super::bytes::{Input, put_varint};
+use super::rows::width_mask;
 use crate::error::{Result, within};
 use crate::model::Slot;
 
@@ -25,6 +26,11 @@ impl Masked {
             withheld |= 1 << index;
         }
         Self { shown: u64::from_le_bytes(shown), withheld }
+    }
+
+    /// The value of the low `bytes` bytes, 1 to 8, unless one of those is withheld.
+    pub fn low(self, bytes: u8) -> Option<u64> {
+        (self.withheld << (8 - bytes) == 0).then(|| self.shown & width_mask(bytes))
     }
 
     /// The bytes, lowest first, with `None` for each that is withheld.

@@ -271,14 +271,17 @@ impl Target for Frame<'_> {
                 // A lane slot that is no register holds something that calls leave alone, such as a variable's address.
                 let scratch =
                     slot.bank != Bank::Frame && !program.preserved.contains(&slot) && !is_register(program, slot);
-                scratch.then(|| state.get(function, slot, lane)).flatten().ok_or(unset(Missing::OptimizedOut))
+                // A native thread's call keeps each preserved register, unless that holds a withheld byte.
+                let is_withheld = self.launch().native && program.preserved.contains(&slot);
+                let why = if is_withheld { Missing::Withheld } else { unset(Missing::OptimizedOut) };
+                scratch.then(|| state.get(function, slot, lane)).flatten().ok_or(why)
             },
             Ok,
         )
     }
 
     fn masked(&self, slot: Slot) -> Option<Masked> {
-        self.player.state().withheld(slot)
+        self.player.state().withheld(slot).filter(|_| !self.is_calling())
     }
 
     fn frame_base(&self) -> Result<u64, Missing> {

@@ -7,11 +7,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 #include <wchar.h>
 
 char early[64], bytes[64], moved[512], shuffled[16], labelled[96], shared[64], whole[4096], trickled[4096], piped[64];
-char rested[64], *duplicate, *entry;
+char rested[64], disguised[48], *duplicate, *entry;
 wchar_t wide[64];
 unsigned long packed;
 int length, same, count, sum;
@@ -35,6 +36,9 @@ __attribute__((noinline, target("ssse3"))) void copy(const char *token, const ch
   asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
   __m128i rotation = _mm_setr_epi8(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0);
   _mm_storeu_si128((__m128i *)shuffled, _mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)token), rotation));
+  __m128i text = _mm_loadu_si128((const __m128i *)token), equals = _mm_set1_epi8('=');
+  _mm_storeu_si128((__m128i *)disguised, _mm_xor_si128(text, equals));
+  _mm_storeu_si128((__m128i *)disguised + 1, _mm_add_epi8(text, equals));
   same = !strcmp(token, moved + 5);
   count = atoi(digits);
   half = count / 2.0;
@@ -53,6 +57,16 @@ static void interrupted(const char *token, char *out) {
                : "xmm7", "r12", "rcx", "r11", "memory");
 }
 
+// The kernel's own code saves and restores a register that holds the token.
+__attribute__((noinline)) static void ask_the_time(const char *token) {
+  register unsigned long held asm("r12") = *(const unsigned long *)token, also asm("rbx") = held;
+  struct timespec now;
+  asm volatile("" : "+r"(held), "+r"(also));
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  asm volatile("" : "+r"(held), "+r"(also));
+  *(unsigned long *)(disguised + 32) = held & also;
+}
+
 int main(int argc, char **argv) {
   copy_early();
   setenv("ANOTHER", "plain", 1);
@@ -63,6 +77,7 @@ int main(int argc, char **argv) {
   snprintf(labelled, sizeof labelled, "<%s>", token);
   signal(SIGUSR1, handle);
   interrupted(token, restored);
+  ask_the_time(token);
   pthread_t thread;
   pthread_create(&thread, 0, work, token);
   pthread_join(thread, 0);

@@ -2,6 +2,7 @@
 //!
 //! A move, a widening and a shift by whole bytes carry secrets exactly. Other instructions are judged by what they gave:
 //! a byte that came through unchanged is a copy, as in `x + 0`, `x & 0x7f`, a shuffle or a minimum.
+//! So is text that is only disguised, as when `strchr` takes the `xor` of 32 bytes with the character that it seeks.
 
 use gtrace_format::model::{Instruction, Op, Operand, Operation, Recipe, Scalar, Slot};
 use gtrace_format::stream::evaluate;
@@ -29,13 +30,23 @@ pub fn equal_bytes(a: u64, b: u64) -> u64 {
     !nonzero_bytes(a ^ b)
 }
 
-/// The mask of the secret bytes in what a recipe gave.
-pub fn of_recipe(recipe: &Recipe, inputs: [Tainted; 3], result: u64) -> u64 {
+/// For an operation that can be undone: the mask of the one input that has secrets, or 0 if several have.
+pub fn of_disguise(inputs: impl Iterator<Item = Tainted>) -> u64 {
+    let mut masks = inputs.map(|input| input.mask).filter(|mask| *mask != 0);
+    masks.next().filter(|_| masks.next().is_none()).unwrap_or(0)
+}
+
+/// The mask of the secret bytes in what a recipe gave to a slot.
+pub fn of_recipe(recipe: &Recipe, inputs: [Tainted; 3], slot: Slot, result: u64) -> u64 {
     use Operation::*;
     let [a, b, c] = inputs;
     let unsigned = Scalar::Unsigned(recipe.scalar.bits() as u8);
     let moved = |masks| evaluate(&Recipe { scalar: unsigned, ..*recipe }, masks);
+    // Arithmetic on one character is how numbers are parsed, and on several how text is searched.
+    let disguised = of_disguise(inputs.into_iter()) & u64::MAX >> (64 - recipe.scalar.bits());
+    let is_text = disguised.count_ones() > 8 || disguised != 0 && vector_part(slot).is_some();
     let mask = match recipe.operation {
+        Xor | Not | Add | Subtract if is_text => disguised,
         AddFlags | SubtractFlags | Compare(_) | CountOnes | LeadingZeros => 0,
         Copy | Extract(_) | Insert(_) => moved([a.mask, b.mask, 0]),
         Select => moved([a.mask, b.mask, c.value]),
@@ -75,6 +86,8 @@ pub enum Habit {
     Shuffles,
     /// The same, except for the counter and the pointers of a string instruction.
     MovesStrings,
+    /// The same, and it is arithmetic on each byte of a vector that can be undone.
+    Disguises,
     /// They are computed, except for the elements of a vector that pass through.
     Computes,
     /// It is a system call, whose stores have been searched.
@@ -108,26 +121,35 @@ pub struct Usage {
 const COMPUTING: [&str; 14] =
     ["pcmp", "cmpp", "movmsk", "test", "cnt", "bsf", "bsr", "crc32", "aes", "sha", "clmul", "cvt", "pmadd", "psad"];
 
+/// The same for instructions whose results may be their input in disguise.
+const DISGUISING: [&str; 6] = ["paddb", "psubb", "paddsb", "psubsb", "pxor", "pternlog"];
+
+/// The position of a slot in its register, if that is a vector register.
+pub fn vector_part(slot: Slot) -> Option<u32> {
+    Some(slot.index.checked_sub(registers::slot_of(iced_x86::Register::XMM0).index)? % registers::VECTOR_UNIT.slots)
+}
+
 /// For the first slot of a vector register, the second. A scalar instruction may copy that without listing it as read.
 pub fn upper_half(slot: Slot) -> Option<Slot> {
-    let offset = slot.index.checked_sub(registers::slot_of(iced_x86::Register::XMM0).index)?;
-    (offset % registers::VECTOR_UNIT.slots == 0).then(|| slot.plus(1))
+    (vector_part(slot)? == 0).then(|| slot.plus(1))
 }
 
 impl Usage {
     pub fn of(instruction: &Instruction, decoded: &Decoded) -> Self {
         let has = |test: fn(&Op) -> bool| instruction.ops.iter().any(test);
         let enters_handler = has(|op| *op == Op::Regions) && has(|op| matches!(op, Op::Call(_)));
-        let computes = || {
+        let is_among = |parts: &[&str]| {
             let name = format!("{:?}", decoded.instruction.mnemonic()).to_lowercase();
-            instruction.floats.is_some() || COMPUTING.iter().any(|part| name.contains(part))
+            parts.iter().any(|part| name.contains(part))
         };
         let habit = match decoded.plan.manner {
             Manner::SystemCall => Habit::CallsKernel,
             Manner::SaveArea(_) | Manner::Opaque => Habit::SwapsRegisters,
             _ if enters_handler || has(|op| *op == Op::Return) => Habit::SwapsRegisters,
             _ if decoded.instruction.is_string_instruction() => Habit::MovesStrings,
-            _ if has(|op| matches!(op, Op::Log(..))) && computes() => Habit::Computes,
+            _ if !has(|op| matches!(op, Op::Log(..))) => Habit::Shuffles,
+            _ if instruction.floats.is_some() || is_among(&COMPUTING) => Habit::Computes,
+            _ if is_among(&DISGUISING) => Habit::Disguises,
             _ => Habit::Shuffles,
         };
         let mut slots = Slots::default();
@@ -156,7 +178,7 @@ mod tests {
     fn mask_of(operation: Operation, a: Tainted, b: u64) -> u64 {
         let recipe = Recipe::new(operation, Scalar::Unsigned(64), &[]);
         let inputs = [a, Tainted { value: b, mask: 0 }, Tainted::default()];
-        of_recipe(&recipe, inputs, evaluate(&recipe, [a.value, b, 0]))
+        of_recipe(&recipe, inputs, Slot::lane(0), evaluate(&recipe, [a.value, b, 0]))
     }
 
     #[test]
@@ -167,6 +189,13 @@ mod tests {
         assert_eq!(mask_of(Operation::ShiftLeft, digit, 16), 0xff_0000);
         assert_eq!(mask_of(Operation::Multiply, digit, 0x0101), 0xffff);
         assert_eq!(mask_of(Operation::Multiply, digit, 10), 0);
+    }
+
+    #[test]
+    fn text_in_disguise_is_a_copy() {
+        assert_eq!(mask_of(Operation::Xor, secret(b"abcdefgh"), u64::from_le_bytes(*b"========")), u64::MAX);
+        assert_eq!(mask_of(Operation::Subtract, secret(b"abcdefgh"), 0x0101_0101_0101_0101), u64::MAX);
+        assert_eq!(mask_of(Operation::And, secret(b"abcdefgh"), 0x8080_8080_8080_8080), 0);
     }
 
     #[test]

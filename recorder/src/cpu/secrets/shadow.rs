@@ -54,15 +54,20 @@ impl Shadow {
         self.write(address, &(word.value & word.mask).to_le_bytes()[..bytes.into()]);
     }
 
-    /// Notes that memory holds `value` in `bytes` bytes, and returns the mask of those that are secret.
-    pub fn load(&mut self, address: u64, value: u64, bytes: u8) -> u64 {
+    /// The shadow of up to 8 bytes, as a little-endian number.
+    pub fn word(&self, address: u64, bytes: u8) -> u64 {
         let mut shadow = [0; 8];
         for (page, offsets, part) in parts(address, bytes.into()) {
             if let Some(page) = self.0.get(&page) {
                 shadow[part].copy_from_slice(&page[offsets]);
             }
         }
-        let shadow = u64::from_le_bytes(shadow);
+        u64::from_le_bytes(shadow)
+    }
+
+    /// Notes that memory holds `value` in `bytes` bytes, and returns the mask of those that are secret.
+    pub fn load(&mut self, address: u64, value: u64, bytes: u8) -> u64 {
+        let shadow = self.word(address, bytes);
         let mask = nonzero_bytes(shadow) & equal_bytes(shadow, value);
         if shadow & !mask != 0 {
             self.store(address, Tainted { value, mask }, bytes);

@@ -11,9 +11,9 @@ use iced_x86::Register;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Held;
-use super::rules::{self, Habit, Tainted, Usage, equal_bytes, upper_half};
+use super::rules::{self, Habit, Tainted, Usage, equal_bytes, nonzero_bytes, upper_half, vector_part};
 use super::shadow::Shadow;
-use crate::cpu::registers::{self, CONTROL_FLAGS, FLAGS, slot_of};
+use crate::cpu::registers::{self, CONTROL_FLAGS, FLAGS, UNKNOWN, slot_of};
 
 /// The most bytes that an instruction loads into one register.
 const VECTOR_BYTES: usize = 64;
@@ -54,9 +54,10 @@ pub struct Tracker<'c> {
     slots: Vec<Option<Tainted>>,
     /// How many of the chunk's instructions have run.
     step: u32,
-    /// What the current instruction has loaded and, once `has_reads`, the registers that it reads.
+    /// What the current instruction has loaded and then, once `loads` is set, the registers that it reads.
     sources: Vec<Tainted>,
-    has_reads: bool,
+    /// How many of those are from memory.
+    loads: Option<usize>,
     /// The secret by which the current instruction looks into a table, or 0.
     index: u64,
     /// The scratch slots in which the current instruction has put secrets.
@@ -103,7 +104,7 @@ impl<'c> Tracker<'c> {
         let mut slots: Vec<_> = (0..program.lane_slots).map(value).collect();
         held.iter().for_each(|(slot, word)| slots[slot.index as usize] = Some(*word));
         let (sources, scratch) = Default::default();
-        Self { copy: Redaction::new(chunk), slots, step: 0, sources, has_reads: false, index: 0, scratch }
+        Self { copy: Redaction::new(chunk), slots, step: 0, sources, loads: None, index: 0, scratch }
     }
 
     /// The slots that hold secrets.
@@ -133,7 +134,7 @@ impl<'c> Tracker<'c> {
                 self.set(slot, None, instruction.ops.len(), false);
             }
             self.sources.clear();
-            (self.step, self.has_reads, self.index) = (self.step + 1, false, 0);
+            (self.step, self.loads, self.index) = (self.step + 1, None, 0);
         }
         Ok(())
     }
@@ -199,6 +200,7 @@ impl<'c> Tracker<'c> {
                 Op::Compute(slot, ref recipe) => self.compute(ops, index, slot, recipe),
                 Op::Forget(slot) => self.set(slot, None, index + 1, false),
                 Op::Access(ref access) if access.kind == AccessKind::Store => self.store(current, index, access),
+                Op::Access(ref load) if load.values.first() == Some(&UNKNOWN.into()) => self.load_unseen(current, load),
                 Op::Call(base) => {
                     let base = self.reveal(base, index).unwrap_or(0);
                     let words = preserved.iter().filter_map(|slot| self.get((*slot).into()));
@@ -224,7 +226,7 @@ impl<'c> Tracker<'c> {
             self.index = indices.fold(self.index, |_, input| input.value & 0xff);
             u64::MAX
         } else {
-            rules::of_recipe(recipe, [a, b, c], value)
+            rules::of_recipe(recipe, [a, b, c], slot, value)
         };
         self.set(slot, Some(Tainted { value, mask }), index + 1, is_lost);
     }
@@ -242,7 +244,7 @@ impl<'c> Tracker<'c> {
             return mask;
         }
         let old = self.get(slot.into()).unwrap_or_default();
-        let is_vector = slot.index >= slot_of(Register::XMM0).index;
+        let is_vector = vector_part(slot).is_some();
         let counts = || [Register::RCX, Register::RSI, Register::RDI].map(slot_of).contains(&slot);
         let finest = match current.habit {
             _ if slot == FLAGS => return 0,
@@ -251,11 +253,17 @@ impl<'c> Tracker<'c> {
             Habit::Computes if !is_vector => return 0,
             Habit::SwapsRegisters => return current.copies.restored(slot, value),
             Habit::Computes => 4,
-            Habit::Shuffles | Habit::MovesStrings => 1,
+            Habit::Shuffles | Habit::Disguises | Habit::MovesStrings => 1,
         };
         let mut mask = 0;
         if self.gather_reads(current.instruction) {
             mask = rules::of_shuffle(value, &self.sources, finest);
+            if let Some(part) = vector_part(slot).filter(|_| current.habit == Habit::Disguises) {
+                let loaded = self.sources[..self.loads.unwrap_or(0)].get(part as usize).copied();
+                let reads = current.instruction.reads.iter().filter(|read| vector_part(**read) == Some(part));
+                mask |= rules::of_disguise(reads.filter_map(|read| self.get((*read).into())).chain(loaded))
+                    & nonzero_bytes(value);
+            }
         }
         // The instruction may leave a part of its destination alone, or copy the upper half of an input.
         let halves = current.instruction.reads.iter().filter_map(|read| self.get(upper_half(*read)?.into()));
@@ -270,10 +278,21 @@ impl<'c> Tracker<'c> {
 
     /// Adds the registers that an instruction reads to its sources, once. Says whether any source has a secret.
     fn gather_reads(&mut self, instruction: &Instruction) -> bool {
-        if !std::mem::replace(&mut self.has_reads, true) {
+        if self.loads.is_none() {
+            self.loads = Some(self.sources.len());
             self.sources.extend(instruction.reads.iter().filter_map(|slot| self.slots[slot.index as usize]));
         }
         self.sources.iter().any(|source| source.mask != 0)
+    }
+
+    /// Takes in a load whose values the trace lacks, as in the vDSO. What it finds may reach a register that is logged.
+    fn load_unseen(&mut self, current: &Current, load: &Access) {
+        let Some(base) = self.get(load.base) else { return };
+        for offset in (0..load.size()).step_by(load.element_bytes.into()) {
+            let address = base.value.wrapping_add_signed(load.offset).wrapping_add(offset);
+            let value = current.memory.word(address, load.element_bytes);
+            self.sources.push(Tainted { value, mask: nonzero_bytes(value) });
+        }
     }
 
     fn store(&mut self, current: &mut Current, index: usize, access: &Access) {

@@ -54,6 +54,8 @@ pub struct Event {
     pub stamp: u64,
     pub value: u64,
     pub scalar: Scalar,
+    /// Whether the recorder withheld some of the value, which then means nothing.
+    pub is_withheld: bool,
 }
 
 /// The accesses of one instruction.
@@ -155,7 +157,16 @@ impl<'a> Reader<'a> {
                 stamp: step.stamp,
                 value: value & u64::MAX >> (64 - scalar.bits()),
                 scalar,
+                is_withheld: false,
             }
+        };
+        let of_operand = |lane, act, operand, scalar: Scalar| {
+            let masked = if let Operand::Slot(slot) = operand { player.state().withheld(slot) } else { None };
+            let value = match masked {
+                Some(masked) => masked.low(scalar.bytes()),
+                None => Some(player.operand(function, operand, lane).unwrap_or(0)),
+            };
+            Event { is_withheld: value.is_none(), ..event(lane, act, value.unwrap_or(0), scalar) }
         };
         if self.depth == Depth::Values {
             if watch.branches {
@@ -165,8 +176,7 @@ impl<'a> Reader<'a> {
             }
             for &(act, operand, scalar) in &watch.values {
                 for lane in lanes(active & !seen.private) {
-                    let value = player.operand(function, operand, lane).unwrap_or(0);
-                    self.queues[lane].push_back(event(lane, act, value, scalar));
+                    self.queues[lane].push_back(of_operand(lane, act, operand, scalar));
                 }
             }
             if watch.updates {
@@ -191,12 +201,7 @@ impl<'a> Reader<'a> {
                 let scalar = type_of(instruction, slot, access.element_bytes, &code.flows);
                 let address = address.wrapping_add(element * u64::from(access.element_bytes));
                 self.queues[lane].push_back(event(lane, Act::Address, address, Scalar::Unsigned(64)));
-                self.queues[lane].push_back(event(
-                    lane,
-                    Act::Store,
-                    player.operand(function, *value, lane).unwrap_or(0),
-                    scalar,
-                ));
+                self.queues[lane].push_back(of_operand(lane, Act::Store, *value, scalar));
             }
         }
         Ok(())

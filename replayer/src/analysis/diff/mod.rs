@@ -7,6 +7,7 @@ mod threads;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
+use std::sync::atomic::Ordering;
 
 use gtrace_format::Trace;
 use gtrace_format::model::{Launch, Program};
@@ -60,6 +61,8 @@ pub struct Diff {
     reordered_pairs: u64,
     /// The pairs in which no thread was compared, since a trace lacks the launch or its blocks.
     skipped_pairs: u64,
+    /// Whether any value could not be compared, since a trace withholds it.
+    has_withheld: bool,
     /// What each run ended with, if both traces say so and one of the runs did not end well.
     endings: Option<[String; 2]>,
     /// Whether each run was stopped from outside.
@@ -184,6 +187,7 @@ impl Diff {
             shallow_pairs: 0,
             reordered_pairs: 0,
             skipped_pairs: 0,
+            has_withheld: false,
             endings: endings.map(Into::into),
             interrupted: traces.map(was_interrupted),
             edited_sources: traces.iter().flat_map(|trace| trace.edited_sources.clone()).collect(),
@@ -221,6 +225,7 @@ impl Diff {
                     if is_same && (ours.native || ours.block == theirs.block) { Depth::Values } else { Depth::Stores };
                 found = diff.compare(&sides, depth)?;
                 remarks.extend(diff.compare_wholes(&sides, depth)?);
+                diff.has_withheld |= sides[0].has_met_withheld.load(Ordering::Relaxed);
             }
             diff.skipped_pairs += u64::from(diff.pairs == pairs_before);
             let mut differences: Vec<_> = found.into_values().collect();
@@ -359,7 +364,11 @@ impl fmt::Display for Diff {
                 let launches = counted(self.skipped_pairs, "launch");
                 writeln!(out, "No differences in what both traces hold, but {launches} could not be compared.")?;
             }
+            _ if self.has_withheld => writeln!(out, "No differences in what both traces hold.")?,
             _ => writeln!(out, "No differences.")?,
+        }
+        if self.has_withheld {
+            writeln!(out, "Values of environment variables are withheld, and were not compared: see --keep-env.")?;
         }
         match (&self.endings, &self.names) {
             (Some([ours, theirs]), _) if ours == theirs => writeln!(out, "Both runs end with {ours}.")?,

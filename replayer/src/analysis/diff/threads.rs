@@ -3,6 +3,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use gtrace_format::Trace;
 use gtrace_format::model::{Dim3, EventKind, Launch, LaunchNumber, WarpIndex, lanes};
@@ -23,6 +24,8 @@ pub struct Side<'a> {
     pub timeline: &'a Timeline,
     pub launch: &'a Launch,
     pub code: &'a Code,
+    /// Set when a value cannot be compared, since this run or the other withholds it. Only the first side has it set.
+    pub has_met_withheld: AtomicBool,
     /// By its start, the size of each allocation at the launch, and how many were made before it.
     allocations: BTreeMap<u64, (u64, usize)>,
 }
@@ -46,7 +49,13 @@ fn allocations_at(trace: &Trace, launch: LaunchNumber) -> BTreeMap<u64, (u64, us
 
 impl<'a> Side<'a> {
     pub fn new(timeline: &'a Timeline, launch: &'a Launch, code: &'a Code) -> Self {
-        Self { timeline, launch, code, allocations: allocations_at(timeline.trace(), launch.number) }
+        Self {
+            timeline,
+            launch,
+            code,
+            has_met_withheld: AtomicBool::new(false),
+            allocations: allocations_at(timeline.trace(), launch.number),
+        }
     }
 
     /// How far an address is into its allocation, and how far into the one before if it is that one's end.
@@ -119,6 +128,10 @@ impl Excused {
     fn agree(&mut self, sides: &[Side; 2], depth: Depth, [a, b]: [&Event; 2]) -> bool {
         if depth == Depth::Values && a.key != b.key {
             return false;
+        }
+        if a.is_withheld || b.is_withheld {
+            sides[0].has_met_withheld.store(true, Ordering::Relaxed);
+            return true;
         }
         if a.value == b.value || self.mean_the_same(sides, depth, [a, b]) {
             return true;
