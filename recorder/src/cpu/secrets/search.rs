@@ -93,7 +93,7 @@ impl Search {
             }
         }
         // A value that is kept may share a piece with one that is not.
-        shown.iter().for_each(|window| _ = pieces.remove(window));
+        shown.into_iter().for_each(|window| _ = pieces.entry(window).and_modify(|piece| piece.weight = 0));
         let mut filter = vec![0; 1 << FILTER_BITS >> 6];
         pieces.keys().for_each(|window| filter[hash(*window) / 64] |= 1 << (hash(*window) % 64));
         let is_public = |value: &[u8]| public.windows(value.len()).any(|text| text == value);
