@@ -22,7 +22,7 @@ pub struct Tainted {
 /// All the bits of each byte that is not zero.
 pub fn nonzero_bytes(word: u64) -> u64 {
     const LOW_BITS: u64 = 0x7f7f_7f7f_7f7f_7f7f;
-    (((word & LOW_BITS) + LOW_BITS | word) >> 7 & 0x0101_0101_0101_0101) * 0xff
+    ((((word & LOW_BITS) + LOW_BITS) | word) >> 7 & 0x0101_0101_0101_0101) * 0xff
 }
 
 /// All the bits of each byte in which two words agree.
