@@ -135,7 +135,10 @@ pub fn run(args: Args) -> u8 {
         let exit = report.exit.as_ref().ok().copied();
         // A program that reached no backend has no trace, and has ended all the same.
         let untraced = report.traces.is_empty().then(Written::default);
-        report.traces.iter().chain(&untraced).for_each(|trace| summarize(trace, exit, &options));
+        let mut traces: Vec<_> = report.traces.iter().chain(&untraced).collect();
+        // Of the processes of a job, those that went wrong come first.
+        traces.sort_by_key(|trace| trace.fault.is_none() && trace.unplaced_fault.is_none() && trace.crash.is_none());
+        traces.iter().for_each(|trace| summarize(trace, exit, &options));
         Ok((report.exit?, report.traces, report.rank))
     });
     let (exit, traces, rank) = match report {

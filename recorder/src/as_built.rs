@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSection};
 
+use crate::dwarf::{Elf, map_elf};
 use crate::paths;
 
 /// Reproducible builds give their files a made-up time, from 1970 to the first day of 1980.
@@ -31,6 +32,11 @@ fn mapped_files(pid: u32) -> Vec<(std::ops::Range<u64>, PathBuf)> {
     paths::text(&std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default()).lines().filter_map(parse).collect()
 }
 
+fn section_holds(elf: &Elf, is_named: impl Fn(&str) -> bool, bytes: &[u8]) -> bool {
+    let sections = elf.sections().filter(|section| section.name().is_ok_and(&is_named));
+    sections.filter_map(|section| section.data().ok()).any(|data| memchr::memmem::find(data, bytes).is_some())
+}
+
 impl AsBuilt {
     /// For the sources of a binary, which were written before it was.
     pub fn of_binary(path: &Path) -> Self {
@@ -46,14 +52,23 @@ impl AsBuilt {
 
     /// For the sources of device code that a SYCL compiler may have put in one of the binaries of a process.
     pub fn of_offloaded(pid: u32, code: &[u8]) -> Self {
-        let holds_code = |path: &&PathBuf| {
-            let Some(elf) = path.is_file().then(|| crate::dwarf::map_elf(path).ok()).flatten() else { return false };
-            let bundles = elf.sections().filter(|section| section.name().is_ok_and(|name| name.contains("OFFLOAD")));
-            bundles.filter_map(|section| section.data().ok()).any(|data| memchr::memmem::find(data, code).is_some())
-        };
+        Self::of_first_binary(pid, |elf| section_holds(elf, |name| name.contains("OFFLOAD"), code))
+    }
+
+    /// For the sources of a CUDA kernel, by the binary of a process that has device code and registers this symbol.
+    pub fn of_kernel(pid: u32, symbol: &str) -> Self {
+        let literal = format!("\0{symbol}\0");
+        Self::of_first_binary(pid, |elf| {
+            elf.section_by_name(".nv_fatbin").is_some()
+                && section_holds(elf, |name| name == ".rodata", literal.as_bytes())
+        })
+    }
+
+    fn of_first_binary(pid: u32, is_wanted: impl Fn(&Elf) -> bool) -> Self {
         let mut files: Vec<_> = mapped_files(pid).into_iter().map(|(_, path)| path).collect();
         files.dedup();
-        files.iter().find(holds_code).map_or_else(Self::default, |path| Self::of_binary(path))
+        let found = files.iter().find(|path| path.is_file() && map_elf(path).is_ok_and(|elf| is_wanted(&elf)));
+        found.map_or_else(Self::default, |path| Self::of_binary(path))
     }
 
     /// All that is known by either.
@@ -69,5 +84,31 @@ impl AsBuilt {
             None if self.size != 0 && self.size != metadata.len() => true,
             None => self.time >= FIRST_REAL_TIME && metadata.mtime().max(0) as u64 > self.time,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_kernel_has_the_time_of_the_binary_that_registers_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let source = r#"#include <unistd.h>
+            __attribute__((section(".nv_fatbin"))) const char image[] = "device code";
+            int main() { char byte; write(1, "_Z4scanPi", 1); return read(0, &byte, 1); }"#;
+        std::fs::write(folder.path().join("app.c"), source).unwrap();
+        let script = "cc app.c -o app && touch -d @1000000000 app && exec ./app";
+        let mut command = Command::new("sh");
+        command.args(["-c", script]).current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        let [registered, other] = ["_Z4scanPi", "scanPi"].map(|symbol| AsBuilt::of_kernel(child.id(), symbol));
+        child.wait().unwrap();
+        assert_eq!((registered.time, other), (1_000_000_000, AsBuilt::default()));
+        assert!(registered.differs_from(&folder.path().join("app.c")));
     }
 }

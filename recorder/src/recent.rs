@@ -78,6 +78,11 @@ impl Recent {
         self.version
     }
 
+    /// The size of its frames.
+    pub fn frame_bytes(&self) -> u64 {
+        self.bytes
+    }
+
     /// Whether any instructions have been recorded.
     pub fn has_frames(&self) -> bool {
         self.bytes > 0

@@ -60,6 +60,7 @@ pub struct Sink {
     options: Arc<Options>,
     progress: ProgressBar,
     full: AtomicBool,
+    batch_bytes: usize,
     inner: Mutex<Inner>,
     /// With `--last`, the file. Writing it does not hold up the backends. It is locked before `inner`.
     window_file: Option<Mutex<WindowFile>>,
@@ -71,15 +72,19 @@ impl Sink {
         let snapshot_left = options.snapshot.min(options.max_size / 2);
         let room = options.max_size - options.max_size / 16 - snapshot_left;
         let (store, window_file) = match options.last.filter(|_| !options.list) {
-            Some(keep) => (Store::Window(Recent::new(keep, room)), Some(Mutex::new(WindowFile::new(output)))),
+            Some(keep) => (Store::Window(Recent::new(keep, room)), Some(WindowFile::new(output))),
             None => (Store::File(Writer::new(output).expect("an unpublished output is in memory")), None),
         };
+        // A window is cut between frames, so several must fit on the disk.
+        let file_bytes = window_file.as_ref().map_or(u64::MAX, WindowFile::room).min(options.max_size);
+        let batch_bytes = (file_bytes / 16).clamp(16 << 10, 4 << 20) as usize;
+        let window_file = window_file.map(Mutex::new);
         let (written, sources) = (Written::default(), HashSet::new());
         let inner = Mutex::new(Inner { store, flushed: 0, written, matched: 0, programs: 0, sources, snapshot_left });
         let command = options.command.iter().map(|word| paths::text(word.as_encoded_bytes())).collect();
         let recording =
             Recording { recorder: env!("CARGO_PKG_VERSION").to_owned(), command, full: options.full, sliced: false };
-        let sink = Self { options, progress, full: AtomicBool::new(false), inner, window_file };
+        let sink = Self { options, progress, full: AtomicBool::new(false), batch_bytes, inner, window_file };
         sink.record(&Record::Recording(recording));
         Ok(sink)
     }
@@ -196,7 +201,7 @@ impl Sink {
                 Store::Window(recent) if file.is_due(recent) => recent.clone(),
                 _ => return,
             };
-            return file.save(&window);
+            return file.save(window);
         }
         let inner = &mut *self.lock();
         let (has_news, mut flushed) = (self.has_news(&inner.written), inner.flushed);
@@ -297,7 +302,7 @@ impl Sink {
 
     /// The size before compression at which a batch should be written.
     pub fn batch_bytes(&self) -> usize {
-        (self.options.max_size / 16).clamp(16 << 10, 4 << 20) as usize
+        self.batch_bytes
     }
 
     /// Compresses a batch on this thread and writes it, leaving it empty. False if it was lost because the trace is full.

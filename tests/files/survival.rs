@@ -88,8 +88,8 @@ fn kill_9_leaves_what_an_idle_program_did() {
 #[test]
 fn a_disk_that_is_too_small_gets_the_end_of_the_window() {
     let folder = job();
-    for name in ["trace.gt", "trace.gt.gz"] {
-        let record = format!("ulimit -f 1500; gtrace record --last 1 --max-size 8M -o {name} ./app churn 1000");
+    for (name, kibibytes) in [("trace.gt", 100), ("trace.gt", 1500), ("trace.gt.gz", 1500)] {
+        let record = format!("ulimit -f {kibibytes}; gtrace record --last 1 -o {name} ./app churn 1000");
         folder.ok(&record).shows(&["finished", "only its end"]);
         folder.ok(&format!("gtrace verify {name}"));
         let last_line = format!("break job.c:{}", line_of(JOB, "finished"));

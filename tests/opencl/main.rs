@@ -1,6 +1,7 @@
 //! The opencl backend, on real runtimes: Intel's for CPUs, PoCL, and the one that comes with numba-dpex.
 
 mod crashes;
+mod edited;
 mod endings;
 mod entry_points;
 mod filters;

@@ -109,6 +109,11 @@ impl Output {
         !matches!(self.target, Target::Waiting(_))
     }
 
+    /// The folder that the file goes in; `None` for a pipe or a device.
+    pub fn folder(&self) -> Option<&Path> {
+        self.destination.as_deref().map(folder_of)
+    }
+
     /// Whether it is a pipe or a device, where what has been written cannot be replaced.
     pub fn is_stream(&self) -> bool {
         self.destination.is_none()

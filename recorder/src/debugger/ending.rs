@@ -21,14 +21,16 @@ pub fn exit_of(stop: &Value) -> Option<Exit> {
 
 /// How a process ends, if SIGKILL is taking it or all its threads wait to be reaped. An error if it has gone.
 pub fn exit_under_way(pid: u32) -> io::Result<Option<Exit>> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let status = crate::paths::text(&std::fs::read(format!("/proc/{pid}/status"))?);
     let pending = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("ShdPnd:\t")?, 16).ok());
     if pending.is_some_and(|signals| signals >> (libc::SIGKILL - 1) & 1 == 1) {
         return Ok(Some(Exit::Signal(libc::SIGKILL)));
     }
     let mut exit = None;
     for thread in std::fs::read_dir(format!("/proc/{pid}/task"))? {
-        let Ok(stat) = std::fs::read_to_string(thread?.path().join("stat")) else { continue };
+        let Ok(stat) = std::fs::read(thread?.path().join("stat")).map(|stat| crate::paths::text(&stat)) else {
+            continue;
+        };
         let Some(fields) = stat.rsplit_once(") ").and_then(|(_, fields)| fields.strip_prefix("Z ")) else {
             return Ok(None);
         };

@@ -12,6 +12,7 @@ use super::cubin::{Cubin, FunctionDialect, Needs, Symbol};
 use super::device::Device;
 use super::sass::{self, Sass, Target};
 use crate::Sink;
+use crate::as_built::AsBuilt;
 use crate::debugger::Halt;
 use crate::dwarf::{self, DebugInfo, Tables};
 
@@ -28,6 +29,8 @@ pub struct Code {
     cubin: Cubin,
     info: DebugInfo<'static>,
     tables: Tables,
+    /// A cubin's line tables have no times or checksums, so its sources are judged by the binary that it came in.
+    binary: AsBuilt,
     kernel: Symbol,
     needs: Needs,
     stack_top: u64,
@@ -51,6 +54,7 @@ impl Code {
             hidden: InstructionId(0),
             info: cubin.debug_info(),
             tables: Tables::default(),
+            binary: AsBuilt::of_kernel(device.debugger.pid(), kernel.name),
             full: device.debugger.session.options.full,
             by_address: FxHashMap::default(),
             cubin,
@@ -80,7 +84,9 @@ impl Code {
 
     fn append(&mut self, sink: &Sink, mut part: Program) {
         self.tables.drain_into(&mut part);
-        self.tables.take_sources().into_iter().for_each(|(path, as_built)| sink.check_source(&path, as_built));
+        for (path, noted) in self.tables.take_sources() {
+            sink.check_source(&path, noted.and(self.binary));
+        }
         sink.program(self.id, &part);
         Arc::make_mut(&mut self.program).append(part);
     }
