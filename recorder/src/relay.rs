@@ -22,7 +22,7 @@ const RELAYED: [i32; 12] =
 /// How long a scheduler may take to signal the rest of a job's processes, one by one.
 const SENDER_DELAY: Duration = Duration::from_millis(50);
 
-/// An idle process in gtrace's process group, with every signal blocked.
+/// An idle process in gtrace's process group, with every signal blocked. It ends when gtrace does.
 ///
 /// Nothing in a signal says whether it was sent to one process or to a whole group or job, of which the program is a
 /// member too. A signal that is pending in the witness was sent to all.
@@ -46,8 +46,10 @@ impl Witness {
 
 impl Drop for Witness {
     fn drop(&mut self) {
-        // Waiting closes its input, which ends it.
-        let _ = self.0.wait();
+        // The cpu backend waits for any child, so it may have reaped one that someone killed.
+        if matches!(self.0.try_wait(), Ok(None)) {
+            let _ = self.0.kill().and_then(|()| self.0.wait());
+        }
     }
 }
 
@@ -57,7 +59,8 @@ pub struct Relay(Mutex<State>);
 struct State {
     caught: SignalsInfo<WithRawSiginfo>,
     program: Option<Pid>,
-    witness: Option<Witness>,
+    /// `None` until it has been tried, and `Some(None)` if it could not be started.
+    witness: Option<Option<Witness>>,
 }
 
 impl Relay {
@@ -69,8 +72,7 @@ impl Relay {
 
     /// Names the process that gets the signals.
     pub fn aim_at(&self, pid: u32) {
-        let mut state = self.0.lock().expect("no holder panics");
-        (state.program, state.witness) = (Some(Pid::from_raw(pid as i32)), Witness::start());
+        self.0.lock().expect("no holder panics").program = Some(Pid::from_raw(pid as i32));
     }
 
     /// Passes on the signals that have come since the last call, but for those that the program sent or got itself.
@@ -78,15 +80,17 @@ impl Relay {
     pub fn pass_on(&self) {
         let mut state = self.0.lock().expect("no holder panics");
         let Some(program) = state.program else { return };
+        // Started from this thread, the witness leaves the program as the only child of gtrace's main thread.
+        state.witness.get_or_insert_with(Witness::start);
         let mut caught: Vec<_> = state.caught.pending().collect();
         if caught.is_empty() {
             return;
         }
         std::thread::sleep(SENDER_DELAY);
-        let witnessed = state.witness.as_ref().and_then(Witness::signals).unwrap_or(0);
+        let witnessed = state.witness.iter().flatten().find_map(Witness::signals).unwrap_or(0);
         caught.extend(state.caught.pending());
         if witnessed != 0 {
-            state.witness = Witness::start();
+            state.witness = Some(Witness::start());
         }
         let is_in_group = getpgid(Some(program)) == Ok(getpgrp());
         for info in caught {

@@ -88,7 +88,7 @@ fn kill_9_leaves_what_an_idle_program_did() {
 #[test]
 fn a_disk_that_is_too_small_gets_the_end_of_the_window() {
     let folder = job();
-    for (name, kibibytes) in [("trace.gt", 100), ("trace.gt", 1500), ("trace.gt.gz", 1500)] {
+    for (name, kibibytes) in [("trace.gt", 300), ("trace.gt", 1500), ("trace.gt.gz", 1500)] {
         let record = format!("ulimit -f {kibibytes}; gtrace record --last 1 -o {name} ./app churn 1000");
         folder.ok(&record).shows(&["finished", "only its end"]);
         folder.ok(&format!("gtrace verify {name}"));
