@@ -60,7 +60,10 @@ fn the_tarball_records_and_replays_by_itself() {
 #[test]
 fn output_to_a_closed_pipe_ends_quietly() {
     let folder = Folder::with(&["traces/cuda/features.gt"]);
-    for command in ["info features.gt", "replay features.gt -batch -ex start -ex disassemble", "check features.gt"] {
-        folder.ok(&format!("mkfifo pipe; (exec <pipe) & exec 3>pipe; wait; rm pipe; gtrace {command} >&3")).lacks(".");
+    let replay = "replay features.gt -batch -ex start -ex disassemble";
+    // The trace has a NaN, which is a finding whether or not anyone reads of it.
+    for (command, status) in [("info features.gt", 0), (replay, 0), ("check features.gt", 1)] {
+        let script = format!("mkfifo pipe; (exec <pipe) & exec 3>pipe; wait; rm pipe; gtrace {command} >&3");
+        folder.run(&script).exits(status).lacks(".");
     }
 }
