@@ -57,5 +57,6 @@ fn a_crash_under_python_has_the_scripts_line() {
     let script = "import ctypes, pyopencl\npyopencl.create_some_context(False)\nctypes.string_at(8)\n";
     std::fs::write(bench.folder.path("script.py"), script).unwrap();
     let ran = bench.run("gtrace record \"$OPENCL_TOOLS/pyopencl/bin/python\" -X faulthandler script.py").exits(139);
-    ran.shows(&["Fatal Python error: Segmentation fault", r"gtrace: .*script\.py:3"]);
+    ran.shows(&["Fatal Python error: Segmentation fault", "SIGSEGV on the host"]);
+    bench.folder.ok("gtrace info").shows(&["string_at", r"<module> at .*script\.py:3"]);
 }

@@ -131,10 +131,14 @@ impl Compiler {
                 })?;
                 self.build(program, &options)?
             }
-            Job::Twin { modules, link_options } => match (&modules[..], link_options) {
-                ([(module, options)], None) => self.build(self.load(module)?, options)?,
-                (modules, options) => self.link(modules, &options.unwrap_or_default())?,
-            },
+            Job::Twin { modules, link_options, variant } => {
+                // SAFETY: the runtime has no work between jobs, so no other thread reads the environment.
+                unsafe { std::env::set_var("POCL_BINARY_SPECIALIZE_WG", variant) };
+                match (&modules[..], link_options) {
+                    ([(module, options)], None) => self.build(self.load(module)?, options)?,
+                    (modules, options) => self.link(modules, &options.unwrap_or_default())?,
+                }
+            }
         };
         let mut binary = vec![0u8; query::number(api::GetProgramInfo, program.handle, query::PROGRAM_BINARY_SIZES)];
         let mut places = [binary.as_mut_ptr()];

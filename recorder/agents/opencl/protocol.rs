@@ -141,7 +141,8 @@ messages! {
         Diagnose { source: String, options: String },
         /// Builds modules of SPIR-V, each with its options, for the device binary. One module with no options for
         /// the linker takes `clBuildProgram`.
-        Twin { modules: Vec<(Vec<u8>, String)>, link_options: Option<String> },
+        /// `variant` is the shape of the launch, as `POCL_BINARY_SPECIALIZE_WG` takes it.
+        Twin { modules: Vec<(Vec<u8>, String)>, link_options: Option<String>, variant: String },
     }
 
     pub enum Answer {

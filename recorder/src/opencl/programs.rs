@@ -73,7 +73,8 @@ struct Built {
     link_options: Option<String>,
     modules: Option<Modules>,
     surveys: HashMap<String, Surveyed>,
-    twins: HashMap<(u64, String, Target), Result<Arc<Twin>, Refusal>>,
+    /// By device, kernel, target and variant.
+    twins: HashMap<(u64, String, Target, String), Result<Arc<Twin>, Refusal>>,
 }
 
 struct Entry {
@@ -114,6 +115,15 @@ fn warp_shape(launch: &protocol::Launch) -> (u8, SubGroups, String) {
         }
         width => (width as u8, SubGroups::Across, String::new()),
     }
+}
+
+/// PoCL compiles a kernel again for each shape of launch. This is its name for the shape, so that the builder can do
+/// that too; empty for other runtimes.
+fn variant_of(launch: &protocol::Launch, device: &Device) -> String {
+    let [x, y, z] = launch.local;
+    let offset = if launch.offset == [0; 3] { "-goffs0" } else { "" };
+    let grid = if launch.global.iter().all(|size| *size < u16::MAX.into()) { "-smallgrid" } else { "" };
+    if device.version.contains("PoCL") { format!("{x}-{y}-{z}{offset}{grid}") } else { String::new() }
 }
 
 /// Leaves a twin's modules in the folder that `GTRACE_OPENCL_KEEP` names, for a report on a runtime that fails on them.
@@ -231,37 +241,43 @@ impl Programs {
             sub_groups: if survey.uses_sub_groups { sub_groups } else { SubGroups::Unused },
             takes_sub_group_size: device.extensions.iter().any(|name| name == "cl_intel_required_subgroup_size"),
         };
-        let mut binary = None;
-        let twin = built.twins.entry((launch.device, launch.kernel.clone(), target.clone())).or_insert_with(|| {
-            let named = (launch.kernel.as_str(), *kernel);
-            let mut rewritten = rewrite::rewrite(&loaded.module, named, &target, &filter.blocks, session.options.full)?;
-            let (mut program, mut sources) = (std::mem::take(&mut rewritten.program), Vec::new());
-            for file in &mut program.files {
-                if let Some((name, text)) = loaded.texts.get(Path::new(file)) {
-                    file.clone_from(name);
-                    sources.push((name.clone(), text.clone()));
+        let (mut binary, variant) = (None, variant_of(launch, device));
+        let twin = built
+            .twins
+            .entry((launch.device, launch.kernel.clone(), target.clone(), variant.clone()))
+            .or_insert_with(|| {
+                let named = (launch.kernel.as_str(), *kernel);
+                let mut rewritten =
+                    rewrite::rewrite(&loaded.module, named, &target, &filter.blocks, session.options.full)?;
+                let (mut program, mut sources) = (std::mem::take(&mut rewritten.program), Vec::new());
+                for file in &mut program.files {
+                    if let Some((name, text)) = loaded.texts.get(Path::new(file)) {
+                        file.clone_from(name);
+                        sources.push((name.clone(), text.clone()));
+                    }
                 }
-            }
-            if !loaded.from_source {
-                super::edited::check(&program.files, &loaded.module, &loaded.bytes, context.pid, context.sink);
-            }
-            program.validate().map_err(|error| Refusal::Program(error.to_string()))?;
-            self.twins += 1;
-            keep(&[("original", &loaded.bytes), ("twin", &rewritten.spirv)], self.twins, session);
-            let options_of =
-                |loaded: &Loaded| options::for_twin(&loaded.options, loaded.from_source, survey.is_unoptimized);
-            let others = modules.iter().enumerate().filter(|(other, _)| other != index && rewritten.has_imports);
-            let others = others.map(|(_, other)| (other.bytes.clone(), options_of(other)));
-            let own = (std::mem::take(&mut rewritten.spirv), options_of(loaded));
-            let job = Job::Twin {
-                modules: [own].into_iter().chain(others).collect(),
-                link_options: built.link_options.clone(),
-            };
-            let bytes = context.builders.run(&device.runtime, &job, session).map_err(Refusal::Twin)?;
-            binary = Some(Binary { bytes, options: built.link_options.clone().unwrap_or_else(|| options_of(loaded)) });
-            let (written, failure) = Default::default();
-            Ok(Arc::new(Twin { id: self.twins, program: Arc::new(program), rewritten, sources, written, failure }))
-        });
+                if !loaded.from_source {
+                    super::edited::check(&program.files, &loaded.module, &loaded.bytes, context.pid, context.sink);
+                }
+                program.validate().map_err(|error| Refusal::Program(error.to_string()))?;
+                self.twins += 1;
+                keep(&[("original", &loaded.bytes), ("twin", &rewritten.spirv)], self.twins, session);
+                let options_of =
+                    |loaded: &Loaded| options::for_twin(&loaded.options, loaded.from_source, survey.is_unoptimized);
+                let others = modules.iter().enumerate().filter(|(other, _)| other != index && rewritten.has_imports);
+                let others = others.map(|(_, other)| (other.bytes.clone(), options_of(other)));
+                let own = (std::mem::take(&mut rewritten.spirv), options_of(loaded));
+                let job = Job::Twin {
+                    modules: [own].into_iter().chain(others).collect(),
+                    link_options: built.link_options.clone(),
+                    variant,
+                };
+                let bytes = context.builders.run(&device.runtime, &job, session).map_err(Refusal::Twin)?;
+                binary =
+                    Some(Binary { bytes, options: built.link_options.clone().unwrap_or_else(|| options_of(loaded)) });
+                let (written, failure) = Default::default();
+                Ok(Arc::new(Twin { id: self.twins, program: Arc::new(program), rewritten, sources, written, failure }))
+            });
         let twin = twin.clone()?;
         if let Some(failure) = twin.failure.get() {
             return Err(Refusal::Twin(failure.clone()));
