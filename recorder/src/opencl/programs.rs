@@ -64,6 +64,8 @@ pub struct Choice {
 type Modules = Result<Arc<Vec<Loaded>>, Refusal>;
 /// The module that has a kernel, its function there, and what it uses.
 type Surveyed = Result<(usize, Id, Survey), Refusal>;
+/// A device, a kernel, a target and a variant.
+type TwinKey = (u64, String, Target, String);
 
 /// A program as it has been built for one device.
 #[derive(Default)]
@@ -73,8 +75,7 @@ struct Built {
     link_options: Option<String>,
     modules: Option<Modules>,
     surveys: HashMap<String, Surveyed>,
-    /// By device, kernel, target and variant.
-    twins: HashMap<(u64, String, Target, String), Result<Arc<Twin>, Refusal>>,
+    twins: HashMap<TwinKey, Result<Arc<Twin>, Refusal>>,
 }
 
 struct Entry {
