@@ -54,9 +54,9 @@ impl Notes {
         let file = std::fs::File::options().read(true).write(true).open(path).ok()?;
         // SAFETY: the recorder made the file this long, and the mapping is never removed. The address is only a hint.
         let words = unsafe {
-            let (hint, file) = (std::ptr::without_provenance_mut(FAR_ADDRESS), file.as_raw_fd());
-            let start = system::mmap(hint, FILE_BYTES, system::READ_AND_WRITE, system::MAP_SHARED, file, 0);
-            (start as isize != -1).then(|| std::slice::from_raw_parts(start.cast(), FILE_BYTES / 8))?
+            let start =
+                system::mmap(FAR_ADDRESS, FILE_BYTES, system::READ_AND_WRITE, system::MAP_SHARED, file.as_raw_fd(), 0);
+            (start != -1).then(|| std::slice::from_raw_parts(start as *const AtomicU64, FILE_BYTES / 8))?
         };
         let python =
             system::global_symbol(c"PyGILState_GetThisThreadState").zip(system::global_symbol(c"_Py_DumpTraceback"));

@@ -81,7 +81,7 @@ unsafe extern "C" {
     pub fn read(file: i32, to: *mut c_void, size: usize) -> isize;
     pub fn close(file: i32) -> i32;
     pub fn process_vm_readv(pid: u32, to: &Span, to_count: u64, from: &Span, from_count: u64, flags: u64) -> isize;
-    pub fn mmap(at: *mut c_void, size: usize, protection: i32, flags: i32, file: i32, offset: i64) -> *mut c_void;
+    pub fn mmap(at: usize, size: usize, protection: i32, flags: i32, file: i32, offset: i64) -> isize;
     pub fn dlvsym(library: isize, name: *const c_char, version: *const c_char) -> usize;
     pub fn atexit(handler: extern "C" fn()) -> i32;
 }

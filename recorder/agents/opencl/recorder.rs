@@ -1,7 +1,6 @@
 //! The agent's link to the recorder: the connection, the notes that wait for it, and the log that both map.
 
 use std::collections::BTreeMap;
-use std::ffi::c_void;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -25,7 +24,7 @@ struct Watched {
 }
 
 unsafe extern "C" {
-    fn mmap(at: *mut c_void, size: usize, protection: i32, flags: i32, file: i32, offset: i64) -> *mut c_void;
+    fn mmap(at: usize, size: usize, protection: i32, flags: i32, file: i32, offset: i64) -> isize;
     fn poll(list: *mut Watched, count: u64, milliseconds: i32) -> i32;
 }
 
@@ -55,9 +54,8 @@ fn connect() -> Option<Recorder> {
     let file = std::fs::File::options().read(true).write(true).open(connection.receive::<String>().ok()?).ok()?;
     // SAFETY: the recorder made the file this long. The mapping is never removed, and is only used through atomics.
     let log = unsafe {
-        let start =
-            mmap(std::ptr::without_provenance_mut(FAR_ADDRESS), LOG_BYTES, READ_AND_WRITE, SHARED, file.as_raw_fd(), 0);
-        (start as isize != -1).then(|| std::slice::from_raw_parts(start.cast(), LOG_BYTES / 4))?
+        let start = mmap(FAR_ADDRESS, LOG_BYTES, READ_AND_WRITE, SHARED, file.as_raw_fd(), 0);
+        (start != -1).then(|| std::slice::from_raw_parts(start as *const AtomicU32, LOG_BYTES / 4))?
     };
     let socket = connection.0.try_clone().ok()?;
     std::thread::Builder::new().spawn(move || stop_with_the_recorder(socket, log)).ok()?;
