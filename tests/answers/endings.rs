@@ -120,6 +120,13 @@ fn a_launch_that_one_trace_lacks_is_said_to_be_uncompared() {
 }
 
 #[test]
+fn a_report_names_what_its_backend_cannot_show() {
+    let folder = Folder::with(&["traces/v1/debugger.gt", "traces/v1/cuda.gt"]);
+    folder.run("gtrace check debugger.gt").shows(&["records no allocations"]);
+    folder.run("gtrace check cuda.gt").lacks("records no allocations");
+}
+
+#[test]
 fn an_edited_source_is_warned_of_once() {
     let folder = built();
     folder.run("ulimit -c 0; touch -d '1 hour ago' app; echo >>endings.c; gtrace record ./app assert");

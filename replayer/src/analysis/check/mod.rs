@@ -64,6 +64,8 @@ pub struct Checked {
     pub findings: Vec<Finding>,
     /// What the trace holds.
     pub coverage: Coverage,
+    /// A sentence for each kind of bug that this trace cannot show, or that is not looked for in it.
+    pub blind_spots: Vec<&'static str>,
     /// The program's exit status, if it exited.
     pub exit_code: Option<i32>,
     /// The source files that were changed after their code was built.
@@ -263,6 +265,18 @@ impl Checker<'_> {
     }
 }
 
+/// See [`Checked::blind_spots`].
+fn blind_spots(timeline: &Timeline) -> Vec<&'static str> {
+    let kernels = || timeline.launches().map(|(launch, _)| launch).filter(|launch| !launch.native);
+    let is_stepped = kernels().any(|launch| launch.backend == Backend::Debugger);
+    let may_overlap = kernels().zip(kernels().skip(1)).any(|(one, next)| one.epoch == next.epoch);
+    let spots = [
+        (is_stepped, "the debugger backend records no allocations, so only an overrun that faults is found"),
+        (may_overlap, "some launches may have overlapped, and races between launches are not looked for"),
+    ];
+    spots.into_iter().filter_map(|(applies, sentence)| applies.then_some(sentence)).collect()
+}
+
 /// Looks for every kind of bug in a trace.
 pub fn check(timeline: &Timeline) -> Result<Checked> {
     check_with_progress(timeline, |_| {})
@@ -300,5 +314,11 @@ pub fn check_with_progress(timeline: &Timeline, played: impl Fn(u64)) -> Result<
     faults::note_endings(timeline, &lines, &mut checker.shared.findings);
     let findings = checker.shared.findings.into_sorted();
     let exit_code = trace.outcome.exit_code;
-    Ok(Checked { findings, coverage, exit_code, edited_sources: trace.edited_sources.clone() })
+    Ok(Checked {
+        findings,
+        coverage,
+        blind_spots: blind_spots(timeline),
+        exit_code,
+        edited_sources: trace.edited_sources.clone(),
+    })
 }

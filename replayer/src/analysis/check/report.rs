@@ -90,18 +90,20 @@ impl<'a> Report<'a> {
             value["replay"] = first.map(|first| replay_command(trace, first.position)).into();
             value
         };
-        let coverage = |(name, Checked { coverage, exit_code, edited_sources, .. }): &(String, Checked)| {
-            json!({
-                "trace": name,
-                "launches": coverage.launches,
-                "recorded_launches": coverage.recorded(),
-                "recorded_blocks": coverage.blocks(),
-                "gaps": coverage.gaps,
-                "complete": coverage.hidden.is_none(),
-                "exit_code": exit_code,
-                "edited_sources": edited_sources,
-            })
-        };
+        let coverage =
+            |(name, Checked { coverage, blind_spots, exit_code, edited_sources, .. }): &(String, Checked)| {
+                json!({
+                    "trace": name,
+                    "launches": coverage.launches,
+                    "recorded_launches": coverage.recorded(),
+                    "recorded_blocks": coverage.blocks(),
+                    "gaps": coverage.gaps,
+                    "complete": coverage.hidden.is_none(),
+                    "blind_spots": blind_spots,
+                    "exit_code": exit_code,
+                    "edited_sources": edited_sources,
+                })
+            };
         json!({
             "findings": self.entries.iter().map(finding).collect::<Vec<_>>(),
             "coverage": self.traces.iter().map(coverage).collect::<Vec<_>>(),
@@ -152,6 +154,7 @@ impl fmt::Display for Report<'_> {
         }
         for (name, checked) in self.traces {
             writeln!(out, "Covered in {name}: {}", checked.coverage)?;
+            checked.blind_spots.iter().try_for_each(|sentence| writeln!(out, "  {sentence}"))?;
             if let Some(code) = checked.exit_code.filter(|code| *code != 0) {
                 writeln!(out, "  the program exited with status {code}")?;
             }

@@ -9,6 +9,7 @@ mod outside;
 mod page;
 mod races;
 mod recall;
+mod repeats;
 mod steady;
 mod writers;
 
@@ -27,8 +28,9 @@ use footprint::{Gatherer, may_touch};
 pub use host::Cause;
 use host::{Era, Host};
 pub use outside::{OutsideWrite, Surprise};
-use page::{Logged, Lookup, Page, PageLog};
+use page::{Detail, Logged, Lookup, Page, PageLog};
 pub use recall::Recall;
+use repeats::Repeats;
 pub use writers::Writer;
 
 use super::{Cache, ChunkId, Direction, LaneId, Moment, Recorded, Result, Sweep, Timeline, Visit};
@@ -140,8 +142,7 @@ pub(super) struct Memory {
     learnt: Vec<[OnceLock<Touched>; 2]>,
     /// For each program, what it takes to learn those two.
     addresses: BTreeMap<ProgramId, [OnceLock<Arc<Selection>>; 2]>,
-    /// The last part of the key says whether the log has loads.
-    logs: Cache<(ChunkId, Page, bool), PageLog>,
+    logs: Cache<(ChunkId, Page, Detail), PageLog>,
     /// By page, and the start of a launch.
     steady: Cache<(Page, Moment), steady::Steady>,
 }
@@ -250,13 +251,26 @@ impl Timeline {
         self.recorded.get(&launch).is_some_and(|recorded| recorded.launch.native)
     }
 
-    /// A chunk's accesses to a page, unless it is known to make none of these kinds to `range`.
+    /// A chunk's accesses to a page that bear on what it holds, unless it is known to make none of these kinds to `range`.
     fn page_log(
+        &self,
+        visit: &Visit,
+        place: (Owner, Page),
+        range: &Range<u64>,
+        kinds: Kinds,
+    ) -> Result<Option<Arc<PageLog>>> {
+        let loads = if place.1.space == Space::Local { Detail::News } else { Detail::All };
+        self.page_log_with(visit, place, range, kinds, loads)
+    }
+
+    /// The same, where `loads` says which of the loads are needed if any are.
+    fn page_log_with(
         &self,
         visit: &Visit,
         (owner, page): (Owner, Page),
         range: &Range<u64>,
         kinds: Kinds,
+        loads: Detail,
     ) -> Result<Option<Arc<PageLog>>> {
         if page.space == Space::Shared
             && Owner::of(page.space, visit.launch(), visit.start().warp.lane(0)) != Some(owner)
@@ -265,7 +279,8 @@ impl Timeline {
         }
         // A native thread's stores are never asked for without its loads for long.
         let (id, native) = (visit.id, visit.launch().native);
-        let (loads, logs) = (kinds != Kinds::Stores || native, &self.memory.logs);
+        let detail = if kinds != Kinds::Stores || native { loads } else { Detail::Stores };
+        let (loads, logs) = (detail != Detail::Stores, &self.memory.logs);
         let (footprints, global) = (&visit.frame.footprints, page.space == Space::Global);
         let spared = || {
             global
@@ -278,7 +293,9 @@ impl Timeline {
             return Ok(None);
         }
         let unexplored = global && footprints.iter().all(|known| known.get(id.index).is_none());
-        if !unexplored && let Some(log) = logs.get((id, page, true)).or_else(|| logs.get((id, page, loads))) {
+        // Evidence must not depend on what is in the cache, so no other log stands in for one that has loads.
+        let fitting: &[Detail] = if loads { &[detail] } else { &[Detail::All, Detail::News, Detail::Stores] };
+        if !unexplored && let Some(log) = fitting.iter().find_map(|detail| logs.get((id, page, *detail))) {
             return Ok(Some(log));
         }
         let chunk = visit.chunk()?;
@@ -298,7 +315,12 @@ impl Timeline {
                 return Ok(None);
             }
         }
-        let log = PageLog::new(self.opening(id, chunk)?, visit.start(), page, loads, gathered.as_mut())?;
+        let mut repeats = (detail == Detail::News).then(|| Repeats::new(page));
+        let player = || self.opening(id, chunk.clone());
+        let mut log = PageLog::new(player()?, visit.start(), page, loads, repeats.as_mut(), gathered.as_mut())?;
+        if repeats.is_some_and(|repeats| repeats.is_contradicted) {
+            log = PageLog::new(player()?, visit.start(), page, loads, None, None)?;
+        }
         if let Some(gathered) = gathered {
             learn(gathered);
             if log.is_empty() && global {
@@ -306,7 +328,7 @@ impl Timeline {
             }
         }
         let bytes = log.footprint();
-        Ok(Some(logs.insert((id, page, loads), log, bytes)))
+        Ok(Some(logs.insert((id, page, detail), log, bytes)))
     }
 
     /// What the addresses of the stores of a chunk's program depend on, and with `loads` those of its loads.
@@ -457,7 +479,7 @@ impl Timeline {
                     let page = Page::of(owner.space(), address);
                     let range = address..range.end.min(page.range().end);
                     address = range.end;
-                    if let Some(log) = self.page_log(visit, (owner, page), &range, kinds)? {
+                    if let Some(log) = self.page_log_with(visit, (owner, page), &range, kinds, Detail::All)? {
                         // All the lanes of the last instruction must be there.
                         let (window, limit) = (visit.window.clone(), limit + usize::from(visit.launch().width) - 1);
                         let lookup = Lookup { lane: owner.lane(), range, kinds, window, direction, limit };

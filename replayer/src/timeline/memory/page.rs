@@ -6,6 +6,7 @@ use gtrace_format::model::{AccessKind, Space};
 use gtrace_format::stream::{MemoryEvent, Observer, Player};
 
 use super::footprint::Gatherer;
+use super::repeats::Repeats;
 use super::{Access, Kinds};
 use crate::timeline::{Direction, Moment, Result};
 
@@ -14,6 +15,15 @@ const MAX_ENTRIES: usize = 1 << 23;
 /// Longer accesses are kept apart, so that a lookup among the short ones need not start far before its address.
 const SHORT_BYTES: u32 = 64;
 const UNKNOWN: u32 = u32::MAX;
+
+/// Which accesses a [`PageLog`] has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Detail {
+    Stores,
+    /// In local memory: the stores, and the loads that are not [`Repeats`].
+    News,
+    All,
+}
 
 /// An aligned range of addresses in one space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -78,6 +88,8 @@ pub(super) struct PageLog {
     page: Page,
     /// The moment of the chunk's first instruction.
     start: Moment,
+    /// The size of the longest access that is not kept apart.
+    longest_short: u32,
     /// By shape, and then in the order that they were made.
     entries: Vec<Entry>,
     /// Each shape, and where its entries are.
@@ -91,6 +103,7 @@ struct Listener<'a> {
     log: &'a mut PageLog,
     loads: bool,
     footprint: Option<&'a mut Gatherer>,
+    repeats: Option<&'a mut Repeats>,
 }
 
 impl Observer for Listener<'_> {
@@ -114,6 +127,7 @@ impl Observer for Listener<'_> {
         if event.size == 0
             || !self.wants(event.kind, event.space, event.address, end - 1)
             || self.log.entries.len() > MAX_ENTRIES
+            || self.repeats.as_mut().is_some_and(|repeats| repeats.is_repeat(event))
         {
             return;
         }
@@ -169,17 +183,18 @@ impl Logged<'_> {
 }
 
 impl PageLog {
-    /// Evaluates a chunk from its start, which is at `start`. Loads are left out unless `loads`.
+    /// Evaluates a chunk from its start, which is at `start`. Loads are left out unless `loads`, and so are `repeats`.
     pub fn new(
         mut player: Player,
         start: Moment,
         page: Page,
         loads: bool,
+        repeats: Option<&mut Repeats>,
         footprint: Option<&mut Gatherer>,
     ) -> Result<Self> {
         let mut log =
-            Self { page, start, entries: Vec::new(), shapes: Vec::new(), bytes: Vec::new(), masked: Vec::new() };
-        player.run_to(u64::MAX, &mut Listener { log: &mut log, loads, footprint })?;
+            Self { page, start, longest_short: 0, entries: Vec::new(), shapes: Vec::new(), bytes: Vec::new(), masked: Vec::new() };
+        player.run_to(u64::MAX, &mut Listener { log: &mut log, loads, footprint, repeats })?;
         if log.entries.len() > MAX_ENTRIES {
             let (value, limit) = (log.entries.len() as u64, MAX_ENTRIES as u64);
             return Err(gtrace_format::Error::TooLarge { what: "number of accesses in a chunk", value, limit }.into());
@@ -190,6 +205,10 @@ impl PageLog {
         for alike in log.entries.chunk_by(|a, b| a.shape == b.shape) {
             log.shapes.push((alike[0].shape, next..next + alike.len() as u32));
             next += alike.len() as u32;
+            let size = alike[0].shape.offsets().len() as u32;
+            if size <= SHORT_BYTES {
+                log.longest_short = log.longest_short.max(size);
+            }
         }
         Ok(log)
     }
@@ -216,7 +235,9 @@ impl PageLog {
         let page = self.page.range();
         let offset = |address: u64| (address.clamp(page.start, page.end) - page.start) as u32;
         let wanted = offset(lookup.range.start)..offset(lookup.range.end);
-        for (long, lowest) in [(false, wanted.start.saturating_sub(SHORT_BYTES)), (true, 0)] {
+        let has_long = self.shapes.last().is_some_and(|(shape, _)| shape.offsets().len() > SHORT_BYTES as usize);
+        let short = (false, (wanted.start + 1).saturating_sub(self.longest_short));
+        for (long, lowest) in std::iter::once(short).chain(has_long.then_some((true, 0))) {
             let [from, to] =
                 [lowest, wanted.end].map(|offset| Shape::new(long, lookup.lane, offset, 0, AccessKind::Load));
             let first = self.shapes.partition_point(|(shape, _)| *shape < from);

@@ -133,13 +133,19 @@ impl<'t> Recall<'t> {
             Some(logs) => logs,
             None => logs.insert(timeline.logs(owner, page, window)?),
         };
-        let sides =
-            [(Kinds::Stores, window.start..now), (Kinds::Any, window.start..now), (Kinds::Any, now..window.end)];
-        for (nearest, (kinds, window)) in self.nearest.iter_mut().zip(sides) {
+        let search = |nearest: &mut Nearest, kinds, window| {
             nearest.reset(&range);
             let (lane, range, direction) = (owner.lane(), range.clone(), nearest.direction);
             let lookup = Lookup { lane, range, kinds, window, direction, limit: 1 };
             logs.iter().for_each(|log| nearest.search(log, &lookup));
+        };
+        let [stored, last, next] = &mut self.nearest;
+        search(last, Kinds::Any, window.start..now);
+        search(next, Kinds::Any, now..window.end);
+        if last.bytes.iter().flatten().any(|last| last.access.kind == AccessKind::Load) {
+            search(stored, Kinds::Stores, window.start..now);
+        } else {
+            stored.bytes.clone_from(&last.bytes);
         }
         let [stored, last, next] = self.nearest.each_ref().map(|nearest| &nearest.bytes);
         let within = |index: usize| Evidence { stored: stored[index], last: last[index], next: next[index] };
