@@ -5,8 +5,8 @@ use std::sync::Arc;
 use gtrace_format::Writer;
 use gtrace_format::container::{Batch, Record};
 use gtrace_format::model::{
-    Access, AccessKind, Backend, Barrier, Event, EventKind, FileId, Function, Instruction, InstructionId, Launch,
-    LaunchEnd, Op, Operand, Participants, Program, ProgramId, Slot, Snapshot, SourceLine, Space,
+    Access, AccessKind, Backend, Barrier, Ending, Event, EventKind, FileId, Function, Instruction, InstructionId,
+    Launch, LaunchEnd, Op, Operand, Outcome, Participants, Program, ProgramId, Slot, Snapshot, SourceLine, Space,
 };
 use gtrace_format::stream::{Builder, Finish, Site};
 
@@ -68,6 +68,7 @@ fn made_as(number: u32, code: Vec<Vec<Op>>, turns: &[(usize, Vec<u32>)], logged:
     }
     writer.chunks(&batch.pack(number).unwrap()).unwrap();
     writer.record(&Record::LaunchEnd(LaunchEnd { launch: number, complete: true, ..LaunchEnd::default() })).unwrap();
+    writer.record(&Record::Outcome(Outcome { ending: Ending::Exit, exit_code: Some(0), signal: None })).unwrap();
     writer.finish().unwrap();
     std::fs::write(folder.path("trace.gt"), writer.output()).unwrap();
     folder
