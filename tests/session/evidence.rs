@@ -93,6 +93,22 @@ fn an_allocation_that_grows_keeps_its_contents() {
 }
 
 #[test]
+fn a_search_weighs_the_loads_of_local_memory_that_a_call_may_write() {
+    let (trace, moments) = play(Space::Local, &[Store(1), Idle, OpaqueCall, Idle, Load(42), Idle]);
+    let timeline = Timeline::new(trace).unwrap();
+    let mut recall = Recall::new(&timeline, moments[0]..moments[5]);
+    let mut read = |now: &Moment| {
+        let mut byte = [Byte::Unassigned];
+        recall.read(owner(Space::Local, *now), WORD, *now, &mut byte).unwrap();
+        byte[0]
+    };
+    assert_eq!(
+        moments[3..].iter().map(&mut read).collect::<Vec<_>>(),
+        [Byte::Unavailable, Byte::Known(42), Byte::Known(42)]
+    );
+}
+
+#[test]
 fn a_page_that_searches_read_often_keeps_its_answers() {
     let unchanging = [Snapshot(5), Idle, Load(5), Idle, Idle, Load(5), Idle];
     let stored = [Snapshot(5), Idle, Load(5), Store(6), Idle, Store(5), Idle];

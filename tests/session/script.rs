@@ -22,6 +22,8 @@ pub enum Act {
     Load(u32),
     /// An instruction that touches no memory.
     Idle,
+    /// A call of a function that is recorded as one step.
+    OpaqueCall,
     /// This warp starts a segment, as it does where it synchronises.
     Warp(WarpIndex),
     /// The launch ends. The next one starts in its warp 0.
@@ -49,7 +51,7 @@ pub fn play(space: Space, acts: &[Act]) -> (Arc<Trace>, Vec<Moment>) {
             let ops = match *act {
                 Act::Store(value) => touch(AccessKind::Store, value),
                 Act::Load(value) => touch(AccessKind::Load, value),
-                Act::Idle | Act::NextLaunch => Vec::new(),
+                Act::Idle | Act::OpaqueCall | Act::NextLaunch => Vec::new(),
                 Act::Warp(index) => {
                     (warp, stamp) = (index, stamp + 1);
                     streams.entry(warp).and_modify(|(builder, _)| builder.stamp(stamp));
@@ -69,7 +71,8 @@ pub fn play(space: Space, acts: &[Act]) -> (Arc<Trace>, Vec<Moment>) {
             let (builder, step) = streams.entry(warp).or_insert_with(|| (Builder::new(&launch, warp, stamp), 0));
             builder.run(InstructionId(instructions.len() as u32), 1, 1);
             moments.push(Moment { epoch: number, stamp, warp: WarpId { launch: number, index: warp }, step: *step });
-            instructions.push(Instruction { ops, address: instructions.len() as u64, ..Instruction::default() });
+            let text = if matches!(act, Act::OpaqueCall) { "call library" } else { "" }.to_owned();
+            instructions.push(Instruction { ops, text, address: instructions.len() as u64, ..Instruction::default() });
             *step += 1;
         }
         let mut batch = Batch::default();

@@ -66,6 +66,8 @@ struct Recorded {
     roster: OnceLock<Vec<Life>>,
     /// Whether its code can fill shared memory in ways that an incomplete trace may not show.
     fills_shared_unseen: OnceLock<bool>,
+    /// Whether only recorded stores write its local memory.
+    has_sealed_locals: OnceLock<bool>,
 }
 
 /// A trace, ordered in time.
@@ -110,6 +112,7 @@ impl Timeline {
                 start: Moment::MAX,
                 roster: OnceLock::new(),
                 fills_shared_unseen: OnceLock::new(),
+                has_sealed_locals: OnceLock::new(),
             });
             entry.frames.push(frame);
             entry.start = entry.start.min(moment(summary.first_stamp, 0, 0));

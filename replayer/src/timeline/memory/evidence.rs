@@ -3,7 +3,7 @@
 //! A load or a snapshot that contradicts the replay wins. Unless a race explains the contradiction, a writer outside
 //! the trace came between, and the bytes are unavailable from the last agreement until the contradiction.
 
-use gtrace_format::model::{AccessKind, LaunchNumber, Op, Participants};
+use gtrace_format::model::{AccessKind, Backend, Instruction, LaunchNumber, Op, Participants};
 
 use super::host::Era;
 use super::page::Page;
@@ -198,6 +198,20 @@ impl Timeline {
             let mut ops = recorded.program.instructions.iter().flat_map(|instruction| &instruction.ops);
             recorded.launch.cluster.iter().any(|blocks| *blocks > 1)
                 || ops.any(|op| matches!(op, Op::Barrier(barrier) if barrier.participants == Participants::Object))
+        })
+    }
+
+    /// Whether only recorded stores write a launch's local memory, so that no load can contradict them.
+    ///
+    /// A function that is recorded as one step may write through a pointer that it is given. Only its text tells it.
+    pub(super) fn has_sealed_locals(&self, launch: LaunchNumber) -> bool {
+        let Some(recorded) = self.recorded.get(&launch) else { return false };
+        *recorded.has_sealed_locals.get_or_init(|| {
+            let is_opaque = |instruction: &Instruction| {
+                ["call", "Call", "ExtInst"].iter().any(|word| instruction.text.contains(word))
+                    && !instruction.ops.iter().any(|op| matches!(op, Op::Call(_)))
+            };
+            recorded.launch.backend != Backend::Debugger && !recorded.program.instructions.iter().any(is_opaque)
         })
     }
 

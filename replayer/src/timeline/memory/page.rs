@@ -192,8 +192,15 @@ impl PageLog {
         repeats: Option<&mut Repeats>,
         footprint: Option<&mut Gatherer>,
     ) -> Result<Self> {
-        let mut log =
-            Self { page, start, longest_short: 0, entries: Vec::new(), shapes: Vec::new(), bytes: Vec::new(), masked: Vec::new() };
+        let mut log = Self {
+            page,
+            start,
+            longest_short: 0,
+            entries: Vec::new(),
+            shapes: Vec::new(),
+            bytes: Vec::new(),
+            masked: Vec::new(),
+        };
         player.run_to(u64::MAX, &mut Listener { log: &mut log, loads, footprint, repeats })?;
         if log.entries.len() > MAX_ENTRIES {
             let (value, limit) = (log.entries.len() as u64, MAX_ENTRIES as u64);
@@ -230,45 +237,54 @@ impl PageLog {
         Moment { stamp: entry.stamp, step: self.start.step + u64::from(entry.step), ..self.start }
     }
 
+    /// The shapes that overlap a range of a lane's memory, or of lane 0 if it is not local, and where their entries are.
+    fn shapes_in(&self, lane: usize, range: &Range<u64>) -> impl Iterator<Item = &(Shape, Range<u32>)> {
+        let page = self.page.range();
+        let [start, end] =
+            [range.start, range.end].map(|address| (address.clamp(page.start, page.end) - page.start) as u32);
+        let has_long = self.shapes.last().is_some_and(|(shape, _)| shape.offsets().len() > SHORT_BYTES as usize);
+        let short = (false, (start + 1).saturating_sub(self.longest_short));
+        std::iter::once(short).chain(has_long.then_some((true, 0))).flat_map(move |(long, lowest)| {
+            let [from, to] = [lowest, end].map(|offset| Shape::new(long, lane, offset, 0, AccessKind::Load));
+            let near = self.shapes[self.shapes.partition_point(|(shape, _)| *shape < from)..].iter();
+            near.take_while(move |(shape, _)| *shape < to).filter(move |(shape, _)| shape.offsets().end > start)
+        })
+    }
+
+    /// Whether it has any access to a range, with `lane` as in a [`Lookup`].
+    pub fn touches(&self, lane: usize, range: &Range<u64>) -> bool {
+        self.shapes_in(lane, range).next().is_some()
+    }
+
     /// Gives `found` the accesses that a lookup asks for and `accepts` takes: at least its `limit` nearest to each byte.
     pub fn find<'a>(&'a self, lookup: &Lookup, accepts: impl Fn(&Logged) -> bool, mut found: impl FnMut(Logged<'a>)) {
         let page = self.page.range();
-        let offset = |address: u64| (address.clamp(page.start, page.end) - page.start) as u32;
-        let wanted = offset(lookup.range.start)..offset(lookup.range.end);
-        let has_long = self.shapes.last().is_some_and(|(shape, _)| shape.offsets().len() > SHORT_BYTES as usize);
-        let short = (false, (wanted.start + 1).saturating_sub(self.longest_short));
-        for (long, lowest) in std::iter::once(short).chain(has_long.then_some((true, 0))) {
-            let [from, to] =
-                [lowest, wanted.end].map(|offset| Shape::new(long, lookup.lane, offset, 0, AccessKind::Load));
-            let first = self.shapes.partition_point(|(shape, _)| *shape < from);
-            for (shape, entries) in self.shapes[first..].iter().take_while(|(shape, _)| *shape < to) {
-                let offsets = shape.offsets();
-                if offsets.end <= wanted.start || !lookup.kinds.has(shape.kind()) {
-                    continue;
-                }
-                let entries = &self.entries[entries.start as usize..entries.end as usize];
-                let entries = &entries[..entries.partition_point(|entry| self.moment(entry) < lookup.window.end)];
-                let entries = &entries[entries.partition_point(|entry| self.moment(entry) < lookup.window.start)..];
-                let logged = |entry: &Entry| {
-                    let access = Access {
-                        moment: self.moment(entry),
-                        op: entry.op.into(),
-                        lane: entry.lane.into(),
-                        kind: shape.kind(),
-                        address: page.start + u64::from(offsets.start),
-                        size: offsets.len() as u64,
-                        atomic: entry.atomic,
-                    };
-                    let place = entry.bytes as usize..entry.bytes as usize + offsets.len();
-                    let bytes = (entry.bytes != UNKNOWN && !entry.is_masked).then(|| &self.bytes[place.clone()]);
-                    let masked = entry.is_masked.then(|| &self.masked[place]);
-                    Logged { access, bytes, masked }
+        for (shape, entries) in
+            self.shapes_in(lookup.lane, &lookup.range).filter(|(shape, _)| lookup.kinds.has(shape.kind()))
+        {
+            let offsets = shape.offsets();
+            let entries = &self.entries[entries.start as usize..entries.end as usize];
+            let entries = &entries[..entries.partition_point(|entry| self.moment(entry) < lookup.window.end)];
+            let entries = &entries[entries.partition_point(|entry| self.moment(entry) < lookup.window.start)..];
+            let logged = |entry: &Entry| {
+                let access = Access {
+                    moment: self.moment(entry),
+                    op: entry.op.into(),
+                    lane: entry.lane.into(),
+                    kind: shape.kind(),
+                    address: page.start + u64::from(offsets.start),
+                    size: offsets.len() as u64,
+                    atomic: entry.atomic,
                 };
-                let accepted = entries.iter().map(logged).filter(&accepts);
-                match lookup.direction {
-                    Direction::Forward => accepted.take(lookup.limit).for_each(&mut found),
-                    Direction::Backward => accepted.rev().take(lookup.limit).for_each(&mut found),
-                }
+                let place = entry.bytes as usize..entry.bytes as usize + offsets.len();
+                let bytes = (entry.bytes != UNKNOWN && !entry.is_masked).then(|| &self.bytes[place.clone()]);
+                let masked = entry.is_masked.then(|| &self.masked[place]);
+                Logged { access, bytes, masked }
+            };
+            let accepted = entries.iter().map(logged).filter(&accepts);
+            match lookup.direction {
+                Direction::Forward => accepted.take(lookup.limit).for_each(&mut found),
+                Direction::Backward => accepted.rev().take(lookup.limit).for_each(&mut found),
             }
         }
     }

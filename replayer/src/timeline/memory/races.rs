@@ -181,7 +181,8 @@ impl Timeline {
             let era = self.era(owner, address + done as u64..address + out.len() as u64, now, true)?;
             let past = era.window.start..now;
             let stored = self.nearest_accesses(owner, &era.range, past, Direction::Backward, Kinds::Stores)?.bytes;
-            let future = if era.opening.is_err() { self.future(owner, &era, now)? } else { Vec::new() };
+            let is_unseen = era.opening.is_err() && stored.iter().any(Option::is_none);
+            let future = if is_unseen { self.future(owner, &era, now)? } else { Vec::new() };
             for (index, stored) in stored.iter().enumerate() {
                 let next = future.get(index).copied().flatten();
                 let loaded = next.filter(|next| Kinds::Loads.has(next.access.kind)).and_then(|load| load.value);

@@ -25,6 +25,50 @@ struct Quiet {
     steady: Option<Arc<Steady>>,
     /// The logs of all the chunks that touch it during the window, once a read has needed them.
     logs: Option<Vec<Arc<PageLog>>>,
+    sealed: Option<Sealed>,
+}
+
+/// A page of local memory that only recorded stores write, so that loads need not be weighed.
+struct Sealed {
+    /// The logs of the stores during the window.
+    logs: Vec<Arc<PageLog>>,
+    /// What stores had left when the window opened, by owner and range.
+    opening: FxHashMap<(Owner, Range<u64>), Box<[Byte]>>,
+    stored: Nearest,
+}
+
+impl Sealed {
+    fn new(logs: Vec<Arc<PageLog>>) -> Self {
+        Self { logs, opening: FxHashMap::default(), stored: Nearest::new(&(0..0), Direction::Backward) }
+    }
+
+    /// Fills `out` with what stores have left by the end of `past`, which starts with the window. It says whether they
+    /// give every byte.
+    fn read(
+        &mut self,
+        timeline: &Timeline,
+        (owner, range): (Owner, &Range<u64>),
+        past: Range<Moment>,
+        out: &mut [Byte],
+    ) -> Result<bool> {
+        let (lane, opened, direction) = (owner.lane(), past.start, Direction::Backward);
+        let lookup = Lookup { lane, range: range.clone(), kinds: Kinds::Stores, window: past, direction, limit: 1 };
+        self.stored.reset(range);
+        self.logs.iter().for_each(|log| self.stored.search(log, &lookup));
+        if self.stored.bytes.iter().any(Option::is_none) {
+            match self.opening.entry((owner, range.clone())) {
+                Entry::Occupied(known) => out.copy_from_slice(known.get()),
+                Entry::Vacant(room) => {
+                    timeline.read_stored(owner, range.start, opened, out)?;
+                    room.insert((&*out).into());
+                }
+            }
+        }
+        for (byte, store) in out.iter_mut().zip(&self.stored.bytes) {
+            *byte = store.map_or(*byte, |store| store.value.map_or(Byte::Unavailable, Byte::Known));
+        }
+        Ok(!out.contains(&Byte::Unavailable))
+    }
 }
 
 /// The evidence on some bytes that lies outside the window. Each side is looked for when a read needs it.
@@ -42,6 +86,8 @@ pub struct Recall<'t> {
     pages: FxHashMap<(Owner, Page), Option<Quiet>>,
     /// By owner, address and length.
     beyond: FxHashMap<(Owner, u64, usize), Beyond<'t>>,
+    /// Room for the indices of the logs that touch the bytes of a read.
+    touching: Vec<usize>,
     /// Room for the last store, the last access and the next access within the window.
     nearest: [Nearest; 3],
     /// The last read, which the next lane often repeats, and its bytes.
@@ -52,19 +98,35 @@ impl Timeline {
     fn quiet(&self, owner: Owner, page: Page, window: &Range<Moment>) -> Result<Option<Quiet>> {
         Ok(match owner {
             Owner::Global if !self.memory.host.is_quiet(&page.range(), window) => None,
-            Owner::Global => Some(Quiet { steady: Some(self.steady(page, window)?), logs: None }),
+            Owner::Global => Some(Quiet { steady: Some(self.steady(page, window)?), logs: None, sealed: None }),
             _ if self.era(owner, page.range(), window.start, false)?.window.end <= window.end => None,
-            _ => Some(Quiet { steady: None, logs: None }),
+            Owner::Local(lane) if self.has_sealed_locals(lane.warp.launch) => Some(Quiet {
+                steady: None,
+                logs: None,
+                sealed: Some(Sealed::new(self.logs(owner, page, window, Kinds::Stores)?)),
+            }),
+            _ => Some(Quiet { steady: None, logs: None, sealed: None }),
         })
     }
 
-    fn logs(&self, owner: Owner, page: Page, window: &Range<Moment>) -> Result<Vec<Arc<PageLog>>> {
+    /// Fills `out` with what the last stores before `now` left in some local memory of one page.
+    fn read_stored(&self, owner: Owner, address: u64, now: Moment, out: &mut [Byte]) -> Result<()> {
+        let range = address..address + out.len() as u64;
+        let past = self.era(owner, range.clone(), now, false)?.window.start..now;
+        let stored = self.nearest_accesses(owner, &range, past, Direction::Backward, Kinds::Stores)?;
+        for (byte, store) in out.iter_mut().zip(stored.bytes) {
+            *byte = store.and_then(|store| store.value).map_or(Byte::Unavailable, Byte::Known);
+        }
+        Ok(())
+    }
+
+    fn logs(&self, owner: Owner, page: Page, window: &Range<Moment>, kinds: Kinds) -> Result<Vec<Arc<PageLog>>> {
         let (range, mut logs) = (page.range(), Vec::new());
-        let wants = |frame: FrameId| self.frame_may_touch(frame, owner, &range, Kinds::Any);
+        let wants = |frame: FrameId| self.frame_may_touch(frame, owner, &range, kinds);
         let warps = self.warps_with(owner);
         self.sweep(
             &Sweep { window: window.clone(), direction: Direction::Forward, warps, wants: &wants },
-            |visit| self.page_log(visit, (owner, page), &range, Kinds::Any),
+            |visit| self.page_log(visit, (owner, page), &range, kinds),
             |log| {
                 logs.extend(log.filter(|log| !log.is_empty()));
                 None
@@ -90,6 +152,7 @@ impl<'t> Recall<'t> {
             window,
             pages: FxHashMap::default(),
             beyond: FxHashMap::default(),
+            touching: Vec::new(),
             nearest: directions.map(|direction| Nearest::new(&(0..0), direction)),
             last: (None, Vec::new()),
         }
@@ -125,19 +188,26 @@ impl<'t> Recall<'t> {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(room) => room.insert(timeline.quiet(owner, page, window)?),
         };
-        let Some(Quiet { steady, logs }) = quiet else { return Ok(false) };
+        let Some(Quiet { steady, logs, sealed }) = quiet else { return Ok(false) };
         if steady.as_ref().is_some_and(|steady| steady.read((address - page.start) as usize, out)) {
+            return Ok(true);
+        }
+        if let Some(sealed) = sealed
+            && sealed.read(timeline, (owner, &range), window.start..now, out)?
+        {
             return Ok(true);
         }
         let logs = match logs {
             Some(logs) => logs,
-            None => logs.insert(timeline.logs(owner, page, window)?),
+            None => logs.insert(timeline.logs(owner, page, window, Kinds::Any)?),
         };
+        self.touching.clear();
+        self.touching.extend((0..logs.len()).filter(|index| logs[*index].touches(owner.lane(), &range)));
         let search = |nearest: &mut Nearest, kinds, window| {
             nearest.reset(&range);
             let (lane, range, direction) = (owner.lane(), range.clone(), nearest.direction);
             let lookup = Lookup { lane, range, kinds, window, direction, limit: 1 };
-            logs.iter().for_each(|log| nearest.search(log, &lookup));
+            self.touching.iter().for_each(|index| nearest.search(&logs[*index], &lookup));
         };
         let [stored, last, next] = &mut self.nearest;
         search(last, Kinds::Any, window.start..now);
