@@ -57,7 +57,14 @@ pub(super) struct Judge<'a> {
     now: Moment,
     need: Need,
     /// The contradictions that have been explained. The bytes of one access share an explanation.
-    explained: Vec<((Option<Access>, Option<Access>), Explanation)>,
+    explained: Vec<(Contradiction, Explanation)>,
+}
+
+/// A load or, with none, the snapshot that ends the era; and the last store before it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Contradiction {
+    load: Option<Access>,
+    store: Option<Access>,
 }
 
 /// Whether a moment is in the same segment of the same warp as an access, with nothing between that synchronises.
@@ -76,11 +83,11 @@ impl<'a> Judge<'a> {
     }
 
     fn explain(&mut self, witness: Witness, address: u64, stored: Option<Shown>) -> Result<Explanation> {
-        let key = (witness.load(), stored.map(|stored| stored.access));
+        let key = Contradiction { load: witness.load(), store: stored.map(|stored| stored.access) };
         if let Some((_, explanation)) = self.explained.iter().rev().take(2).find(|(known, _)| *known == key) {
             return Ok(*explanation);
         }
-        let explanation = self.timeline.explain(self.owner, address, witness, key.1)?;
+        let explanation = self.timeline.explain(self.owner, address, witness, key.store)?;
         self.explained.push((key, explanation));
         Ok(explanation)
     }
