@@ -1,7 +1,8 @@
-//! Tells a race between recorded warps from a writer outside the trace.
+//! Tells a race between recorded threads from a writer outside the trace.
 //!
 //! Warps take their places on the timeline only where they synchronise. So a load of a kernel may have seen an earlier
-//! or a later store than the last one before it, and of two stores the earlier may have landed last.
+//! or a later store than the last one before it, and of two stores the earlier may have landed last. The same goes
+//! for the lanes of one warp, which a CPU device runs one after another.
 
 use std::ops::Range;
 
@@ -112,7 +113,7 @@ impl Timeline {
         }
         // A snapshot has no warp, and may be late for any store of another launch.
         let is_rival = |store: &Access| match witness {
-            Witness::Load(load) => store.moment.warp != load.moment.warp,
+            Witness::Load(load) => store.by() != load.by(),
             Witness::Snapshot(..) => store.moment.warp.launch != launch,
         };
         let rest_of_epoch = moment..Moment { epoch: moment.epoch, ..Moment::MAX };
@@ -142,14 +143,14 @@ impl Timeline {
         })?;
         let is_concurrent = witness.moment().epoch == stored.moment.epoch
             && match witness {
-                Witness::Load(load) => load.moment.warp != stored.moment.warp,
+                Witness::Load(load) => load.by() != stored.by(),
                 Witness::Snapshot(moment, _) => moment.warp.launch != stored.moment.warp.launch,
             };
         let overlaps = is_concurrent && !self.is_over(&stored, witness.moment())?;
         if let Some(earlier) = earlier {
             let is_same_instruction = (earlier.moment, earlier.op) == (stored.moment, stored.op);
             // Atomics are recorded in their true order.
-            let may_be_later = earlier.moment.warp != stored.moment.warp
+            let may_be_later = earlier.by() != stored.by()
                 && !(earlier.atomic && stored.atomic)
                 && !self.is_over(&earlier, stored.moment)?;
             if is_same_instruction || (may_be_later && !overlaps) {
