@@ -127,5 +127,6 @@ fn launches_that_were_dropped_are_named_and_not_compared() {
     let [tenth, first] = [10, 1].map(|number| made_as(number, vec![vec![Op::Exit]], &[(0, vec![1]), (1, vec![1])], 0));
     tenth.ok("gtrace check").shows(&["1 of 10 launches recorded", "launches 1-9: dropped"]);
     std::fs::copy(first.path("trace.gt"), tenth.path("first.gt")).unwrap();
-    tenth.ok("gtrace diff first.gt trace.gt").shows(&["Compared 0 threads in 0 launches", "launches 1-9: dropped"]);
+    let report = tenth.run("gtrace diff first.gt trace.gt").exits(1).lacks("only in first.gt");
+    report.shows(&["^Launch 10 .* only in trace.gt", "Compared 0 threads in 0 launches", "launches 1-9: dropped"]);
 }

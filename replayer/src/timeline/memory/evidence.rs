@@ -11,6 +11,9 @@ use super::races::{Explanation, Witness};
 use super::{Access, Byte, Cause, Kinds, Owner, Shown, Writer};
 use crate::timeline::{Direction, Moment, Result, Timeline};
 
+/// The words in the text of a step that may write through a pointer: calls, and OpenCL's builtins that take one.
+const OPAQUE_WRITERS: [&str; 9] = ["call", "Call", "fract", "frexp", "lgamma_r", "modf", "remquo", "sincos", "vstore"];
+
 /// The accesses to one byte that lie nearest to a moment, within its era.
 #[derive(Clone, Copy)]
 pub(super) struct Evidence {
@@ -215,7 +218,7 @@ impl Timeline {
         let Some(recorded) = self.recorded.get(&launch) else { return false };
         *recorded.has_sealed_locals.get_or_init(|| {
             let is_opaque = |instruction: &Instruction| {
-                ["call", "Call", "ExtInst"].iter().any(|word| instruction.text.contains(word))
+                OPAQUE_WRITERS.iter().any(|word| instruction.text.contains(word))
                     && !instruction.ops.iter().any(|op| matches!(op, Op::Call(_)))
             };
             recorded.launch.backend != Backend::Debugger && !recorded.program.instructions.iter().any(is_opaque)
