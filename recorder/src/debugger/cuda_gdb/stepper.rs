@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gtrace_format::container::Batch;
-use gtrace_format::model::{Dim3, Fault, InstructionId, Launch, Mask, Op, Slot, Space, lanes};
+use gtrace_format::model::{Dim3, Fault, Guard, InstructionId, Launch, Mask, Op, Slot, Space, lanes};
 use gtrace_format::stream::{Builder, WarpState};
 
 use super::code::Code;
@@ -166,6 +166,36 @@ impl Stepper<'_, '_> {
         Ok(lanes(mask).map(sum).collect())
     }
 
+    /// Those of some lanes of the warp in focus that a guard lets through.
+    fn enabled(&mut self, guard: Option<Guard>, mask: Mask) -> Result<Mask, Halt> {
+        let Some(Guard { slot, negated }) = guard else { return Ok(mask) };
+        let readings = self.device.read(&[(slot, mask)])?;
+        Ok(lanes(mask).filter(|lane| (readings[&slot][*lane] != 0) != negated).map(|lane| 1 << lane).sum())
+    }
+
+    /// Finds what each lane of the warp in focus has just stored at its address. Lanes whose atomics share an address
+    /// take their turns from the lowest up, so each but the last left what the next one found.
+    fn read_back(&mut self, at: usize, sass: &Sass, address: &Address, targets: &[(usize, u64)]) -> Result<(), Halt> {
+        let (count, mask) = (address.size.div_ceil(4), targets.iter().map(|(lane, _)| 1 << lane).sum::<Mask>());
+        let loaded = sass.loaded().filter(|_| mask != 0).into_iter();
+        let results: Vec<_> =
+            loaded.flat_map(|first| (0..count as u32).map(move |at| (first.plus(at), mask))).collect();
+        let found = self.device.read(&results)?;
+        for (index, &(lane, target)) in targets.iter().enumerate() {
+            let next = targets[index + 1..].iter().find(|(_, other)| sass.updates() && *other == target);
+            let words = match next {
+                Some((next, _)) => results.iter().map(|(slot, _)| found[slot][*next]).collect(),
+                None => self.device.words(lane, address.space, target, count)?.unwrap_or_default(),
+            };
+            let stored = &mut self.warps[at].stored;
+            stored.entry(sass::IS_STORED_KNOWN).or_default()[lane] = (!words.is_empty()).into();
+            for (word, index) in words.into_iter().zip(0..) {
+                stored.entry(sass::STORED.plus(index)).or_default()[lane] = word;
+            }
+        }
+        Ok(())
+    }
+
     /// Where a step needs breakpoints. Once lanes have diverged, the device may let them run on past a step, to where
     /// they meet again or to their end.
     fn bounds(&self, at: usize, warp: &Resident, sass: &Sass) -> BTreeSet<u64> {
@@ -188,7 +218,14 @@ impl Stepper<'_, '_> {
         if !is_plain || stores.is_some() || next.is_some_and(|next| self.warps[at].would_lose(&program, next)) {
             self.read_results(at)?;
         }
-        let targets = stores.as_ref().map(|address| self.addresses(address, before.active)).transpose()?;
+        let guard = next.and_then(|next| program.instruction(next).guard);
+        let targets = match &stores {
+            Some(address) => {
+                let enabled = self.enabled(guard, before.active)?;
+                self.addresses(address, enabled)?
+            }
+            None => Vec::new(),
+        };
         if !is_plain || before.live != before.active {
             self.focus(at)?;
         }
@@ -200,12 +237,8 @@ impl Stepper<'_, '_> {
         // cuda-gdb prefers a warp that still stands at the launch's breakpoint to the one that was stepped.
         let strayed = !Device::stopped_in(&stop, &before);
         let moved = self.observe(at, &sass, strayed)?;
-        for (lane, target) in targets.into_iter().flatten() {
-            let Some(Address { space, size, .. }) = stores else { break };
-            let words = self.device.words(lane, space, target, size.div_ceil(4))?;
-            for (word, index) in words.into_iter().flatten().zip(0..) {
-                self.warps[at].stored.entry(sass::STORED.plus(index)).or_default()[lane] = word;
-            }
+        if let Some(address) = &stores {
+            self.read_back(at, &sass, address, &targets)?;
         }
         if moved || stores.is_some() {
             self.read_results(at)?;

@@ -29,7 +29,9 @@ const SCRATCH: Slot = Slot::lane(335);
 const UNKNOWN: Slot = Slot::lane(336);
 /// Four slots for words that are read back from memory after an instruction has stored them.
 pub const STORED: Slot = Slot::lane(337);
-pub const SLOTS: u32 = 341;
+/// Whether the trace knows what the lane's atomic stored.
+pub const IS_STORED_KNOWN: Slot = Slot::lane(341);
+pub const SLOTS: u32 = 342;
 
 const WRITE_NO_REGISTER: &str = "ST STG STL STS STSM RED REDG BRA BRX BRXU JMP JMX BSSY BSYNC BREAK EXIT CALL RET BAR NOP \
     WARPSYNC MEMBAR ERRBAR CGAERRBAR CCTL DEPBAR LDGDEPBAR LDGSTS YIELD BPT NANOSLEEP FENCE ENDCOLLECTIVE";
@@ -289,7 +291,18 @@ impl<'a> Sass<'a> {
 
     /// Whether what it stores is in no register, and must be read back from memory.
     pub fn needs_reading_back(&self) -> bool {
-        self.is("ATOM ATOMG ATOMS RED REDG STSM")
+        self.updates() || self.is("STSM")
+    }
+
+    /// Whether it is an atomic that reads and writes.
+    pub fn updates(&self) -> bool {
+        self.is("ATOM ATOMG ATOMS RED REDG")
+    }
+
+    /// The first register that gets what it loads. A compare-and-swap that spins gives its success instead.
+    pub fn loaded(&self) -> Option<Slot> {
+        let mut results = self.operands[..self.results()].iter().filter_map(|name| register(name));
+        results.find(|slot| !is_predicate(*slot)).filter(|_| !self.has("CAST"))
     }
 
     fn atomicity(&self) -> Atomicity {
@@ -319,28 +332,33 @@ impl<'a> Sass<'a> {
             before.push(compute(ADDRESS, Operation::MultiplyAdd, bits, &inputs));
         }
         let words = 0..address.size.div_ceil(4) as u32;
-        let is_atomic = self.has("STRONG") || (self.needs_reading_back() && !self.is("STSM"));
+        let is_atomic = self.has("STRONG") || self.updates();
         let access = |kind, values| Access {
             alignment: address.size as u8,
             atomic: (is_atomic || self.is("SYNCS")).then(|| self.atomicity()),
             ..Access::new(kind, address.space, ADDRESS.into(), address.size.min(4) as u8, values)
         };
         let unknown = || words.clone().map(|_| UNKNOWN.into()).collect::<Vec<_>>();
-        let result =
-            self.operands[..self.results()].iter().filter_map(|name| register(name)).find(|slot| !is_predicate(*slot));
-        let loaded = result.map_or_else(unknown, |first| words.clone().map(|at| first.plus(at).into()).collect());
+        let loaded =
+            self.loaded().map_or_else(unknown, |first| words.clone().map(|at| first.plus(at).into()).collect());
         let mut after = Vec::new();
         if self.is("LD LDG LDL LDS ATOM ATOMG ATOMS RED REDG") {
-            // A compare-and-swap that spins gives its success, not the old value.
-            after.push(Op::Access(access(AccessKind::Load, if self.has("CAST") { unknown() } else { loaded })));
+            after.push(Op::Access(access(AccessKind::Load, loaded)));
         }
         if self.needs_reading_back() {
             after.extend(words.clone().map(|at| Op::Log(STORED.plus(at), 4)));
-            let mut store = access(AccessKind::Store, words.map(|at| STORED.plus(at).into()).collect());
+            let mut store = access(AccessKind::Store, words.clone().map(|at| STORED.plus(at).into()).collect());
             if self.is("STSM") {
                 let rows = [Operand::LaneIndex, Operand::Constant(8 * u64::from(self.width()))];
                 after.push(compute(SCRATCH, Operation::Compare(Comparison::LESS), 32, &rows));
                 store.enabled = Some(SCRATCH.into());
+            } else if self.loaded().is_none() {
+                // Of lanes that share an address, nothing shows what any but the last left there.
+                after.push(Op::Log(IS_STORED_KNOWN, 1));
+                after.push(compute(SCRATCH, Operation::Xor, 32, &[IS_STORED_KNOWN.into(), Operand::Constant(1)]));
+                after
+                    .push(Op::Access(Access { enabled: Some(SCRATCH.into()), ..access(AccessKind::Store, unknown()) }));
+                store.enabled = Some(IS_STORED_KNOWN.into());
             }
             after.push(Op::Access(store));
         } else if !self.is("LD LDG LDL LDS") && !self.has("PHASECHK") {
