@@ -19,6 +19,8 @@ pub struct Allocation {
     padded_end: u64,
     /// The bytes written so far, while the trace has seen every write.
     pub written: Option<ByteSet>,
+    /// The first launch for which it is there. An earlier one that is still running has what was there before.
+    since: LaunchNumber,
     /// The first launch for which it is gone, and the words for when it was freed.
     freed: Option<(LaunchNumber, String)>,
 }
@@ -54,7 +56,7 @@ pub struct Allocations {
 impl Allocations {
     pub fn allocate(&mut self, start: u64, size: u64, padded_end: u64, written: Option<ByteSet>) {
         self.forget(start, padded_end.saturating_sub(start));
-        self.by_start.insert(start, Allocation { start, size, padded_end, written, freed: None });
+        self.by_start.insert(start, Allocation { start, size, padded_end, written, since: 0, freed: None });
     }
 
     /// Forgets the allocations that overlap a range.
@@ -102,6 +104,9 @@ impl Allocations {
             EventKind::Write | EventKind::Copy(_) => self.write(address, size),
             EventKind::Spared | EventKind::Withheld => {}
         }
+        if let (EventKind::Allocate(_), Some(made)) = (event.kind, self.by_start.get_mut(&address)) {
+            made.since = event.launch;
+        }
     }
 
     /// Notes that a range has been written.
@@ -126,14 +131,20 @@ impl Allocations {
     }
 
     /// Whether a range is known to have had nothing written to it.
-    pub fn is_unwritten(&self, address: u64, size: u64) -> bool {
-        self.containing(address).and_then(|found| found.written.as_ref()).is_some_and(|set| !set.has_any(address, size))
+    pub fn is_unwritten(&self, launch: LaunchNumber, address: u64, size: u64) -> bool {
+        self.containing(address)
+            .filter(|found| found.since <= launch)
+            .and_then(|found| found.written.as_ref())
+            .is_some_and(|set| !set.has_any(address, size))
     }
 
     /// What is wrong with an access, if the allocations prove anything. `pointer` is the one that it is an offset from.
     pub fn judge(&self, launch: LaunchNumber, address: u64, size: u64, pointer: Option<u64>) -> Option<(Kind, String)> {
         let here = self.at_or_before(address).filter(|allocation| address < allocation.padded_end);
         let meant = pointer.and_then(|pointer| self.containing(pointer));
+        if here.into_iter().chain(meant).any(|allocation| allocation.since > launch) {
+            return None;
+        }
         let outside = |allocation: &Allocation| Some((Kind::OutOfBounds, allocation.relate(address, size)));
         if let (Some(meant), Some(pointer)) = (meant, pointer)
             && !meant.holds(address, size)

@@ -43,6 +43,7 @@ impl<'b> KernelCheck<'_, 'b> {
         self.warp.pointers.follow(ran.player, ran.instruction, writes, ran.active, &self.shared.allocations);
         let (allocations, written, local_written) =
             (&self.shared.allocations, &self.block.written, &self.warp.local_written);
+        let number = ran.player.launch().number;
         let (whole, shared_end) = (self.block.whole, self.launch.shared_end.unwrap_or(u64::MAX));
         let mut around = Surroundings {
             memory: [&mut self.shared.suspects, &mut self.block.suspects, &mut self.warp.local_suspects],
@@ -51,7 +52,7 @@ impl<'b> KernelCheck<'_, 'b> {
                     written.as_ref().is_some_and(|set| !set.has_any(address, size)) && address < shared_end
                 }
                 Space::Local => whole && !local_written.has_any(local(touch, address), size),
-                _ => allocations.is_unwritten(address, size),
+                _ => allocations.is_unwritten(number, address, size),
             },
             is_result: &|touch| touch.space == Space::Global,
             copies_are_harmless: false,

@@ -158,7 +158,8 @@ impl Host {
                 next.start
             })
         };
-        // Marks at one moment are in the order of the launches that they precede, and then of these ranks.
+        // Marks at one moment are in the order of the launches that they precede, and then of these ranks. What the host did
+        // during a launch comes after the snapshots of its start.
         let mut marks: Vec<((LaunchNumber, u8), Mark)> = Vec::new();
         let (mut visible, mut live) = (Vec::<(Range<u64>, Range<Moment>)>::new(), BTreeMap::new());
         let (mut spared, mut mapped) = (BTreeMap::<_, Vec<_>>::new(), Mapped::default());
@@ -192,7 +193,8 @@ impl Host {
                     continue;
                 }
             };
-            marks.push(((event.launch, 1), Mark { moment, range, change: Change::Stale(cause) }));
+            let rank = if event.stamp > 0 && event.stamp < moment.stamp { 3 } else { 1 };
+            marks.push(((event.launch, rank), Mark { moment, range, change: Change::Stale(cause) }));
         }
         let mut previous: Option<LaunchNumber> = None;
         for (&number, launch) in recorded {
