@@ -59,6 +59,11 @@ enum Command {
     Doctor,
     #[command(subcommand)]
     Generate(generate::What),
+    /// Compile the PTX that `record` sends with this CUDA driver, whose compiler may crash
+    #[command(hide = true)]
+    Rehearse {
+        driver: String,
+    },
 }
 
 /// Tells the user something on stderr. A stderr that takes nothing changes neither the work nor its status.
@@ -95,6 +100,7 @@ fn main() -> ExitCode {
         Command::Dap => dap::run(),
         Command::Generate(what) => generate::run(&what),
         Command::Doctor => doctor::run(),
+        Command::Rehearse { driver } => gtrace_recorder::rehearse(&driver).map(|()| 0).map_err(Into::into),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {

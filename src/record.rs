@@ -156,7 +156,8 @@ pub fn run(args: Args) -> u8 {
             "nothing was recorded: the program launched no kernel. `gtrace doctor` says which devices work here, and --backend cpu records the program itself",
         );
     }
-    let kept = traces.iter().any(|trace| trace.path.is_some() && (trace.recorded > 0 || options.list));
+    let kept =
+        traces.iter().any(|trace| trace.path.is_some() && (trace.recorded > 0 || options.is_content_with_a_list()));
     match exit {
         Exit::Timeout => TIMED_OUT,
         Exit::Signal(signal) => 128 + signal as u8,

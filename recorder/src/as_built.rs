@@ -44,7 +44,6 @@ impl AsBuilt {
     }
 
     /// For the sources of device code at an address of a process. Nothing is known of code that no binary holds.
-    #[allow(dead_code, reason = "the CUDA backend is yet to call it")]
     pub fn of_image_at(pid: u32, address: u64) -> Self {
         let holder = mapped_files(pid).into_iter().find(|(addresses, _)| addresses.contains(&address));
         holder.map_or_else(Self::default, |(_, path)| Self::of_binary(&path))

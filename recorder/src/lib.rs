@@ -7,6 +7,7 @@ mod crashes;
 mod cuda;
 mod debugger;
 pub mod doctor;
+mod driver_library;
 pub mod dwarf;
 mod error;
 mod host_stack;
@@ -30,6 +31,7 @@ mod window_file;
 mod wire;
 mod written;
 
+pub use cuda::rehearse;
 pub use error::Error;
 pub use kernel_names::kernel_pattern;
 pub use options::{BackendChoice, BlockRange, Filter, NumberList, Options};

@@ -204,6 +204,14 @@ impl Options {
     }
 }
 
+impl Options {
+    /// Whether a run that lists launches and records none is a success. It is not if the user asked for certain ones.
+    pub fn is_content_with_a_list(&self) -> bool {
+        let Filter { kernel, launches, nth, blocks } = &self.filter;
+        self.list || kernel.is_none() && launches.is_none() && nth.is_none() && blocks.is_empty()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -190,7 +190,9 @@ impl Sink {
 
     /// Whether the trace is worth a file even if it has no chunks.
     fn has_news(&self, written: &Written) -> bool {
-        self.options.list && written.launches > 0 || written.has_kernel_fault() || written.crash.is_some()
+        self.options.is_content_with_a_list() && written.launches > 0
+            || written.has_kernel_fault()
+            || written.crash.is_some()
     }
 
     /// Brings the file up to date, so that it holds the recording so far if gtrace is killed.

@@ -5,7 +5,7 @@
 
 mod layout;
 mod notes;
-mod system;
+pub mod system;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, Once, OnceLock};

@@ -1,4 +1,5 @@
 //! Compilers inside the program. CuPy and Numba load machine code, so their PTX and source are taken here.
+//! NVIDIA's libraries get the compilers' own functions, and never reach these hooks.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
@@ -10,7 +11,7 @@ use crate::hooks::Hook;
 use crate::host_stack::python_stack;
 use crate::interpose::{Call, invoke};
 use crate::link;
-use crate::protocol::Notice;
+use crate::protocol::{Notice, Order};
 
 /// The handles by which the program reached NVRTC and nvJitLink.
 static NVRTC: AtomicUsize = AtomicUsize::new(0);
@@ -68,7 +69,7 @@ pub fn find(name: &str) -> Option<Hook> {
 
 /// Numba puts lines in its IR only if each kernel asks, and has no switch for all.
 fn give_numba_lines() -> Option<()> {
-    python_stack(|name| symbol(0, name)).filter(|stack| stack.contains("/cudadrv/") && link::lock().is_some())?;
+    python_stack(|name| symbol(0, name)).filter(|stack| stack.contains("/cudadrv/") && wants_lines())?;
     let (acquire, run) = (symbol(0, "PyGILState_Ensure")?, symbol(0, "PyRun_SimpleStringFlags")?);
     let (release, script) = (symbol(0, "PyGILState_Release")?, include_str!("numba_lines.py"));
     let script = c_string(&format!("exec({script:?}, {{}})"));
@@ -88,15 +89,25 @@ unsafe fn bytes(address: u64, size: u64) -> Vec<u8> {
     unsafe { std::slice::from_raw_parts(address as *const u8, size as usize) }.to_vec()
 }
 
-/// Adds the first of these options to a call's count and array of options, unless it has one of them.
-fn with_line_info(mut call: Call, options: &[&CStr]) -> u32 {
+/// Whether the recorder wants compilers to give line info.
+fn wants_lines() -> bool {
+    link::lock().is_some_and(|mut link| matches!(link.ask(&Notice::Compiling {}, None), Order::AddLines {}))
+}
+
+/// Adds the first of these options to a call's count and array of options, unless it has one of them. If the compiler
+/// then fails, the program gets what its own options give.
+fn with_line_info(call: Call, options: &[&CStr]) -> u32 {
     // SAFETY: the call has that many C strings.
     let given = (0..call.arguments[1] as u32 as usize)
         .map(|index| unsafe { CStr::from_ptr((call.arguments[2] as *const *const c_char).add(index).read()) });
     let given: Vec<&CStr> = given.collect();
     let all: Vec<_> = given.iter().chain(&options[..1]).map(|option| option.as_ptr()).collect();
-    if link::lock().is_some() && !given.iter().any(|option| options.contains(option)) {
-        (call.arguments[1], call.arguments[2]) = (all.len() as u64, all.as_ptr() as u64);
+    if !given.iter().any(|option| options.contains(option)) && wants_lines() {
+        let mut with_lines = Call { ..call };
+        (with_lines.arguments[1], with_lines.arguments[2]) = (all.len() as u64, all.as_ptr() as u64);
+        if with_lines.proceed() == 0 {
+            return 0;
+        }
     }
     call.proceed()
 }

@@ -1,5 +1,6 @@
 //! The agent's own calls to the driver, which pass no hook.
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::OnceLock;
 
@@ -15,9 +16,15 @@ pub struct Status(pub u32);
 
 impl Status {
     pub const NOT_FOUND: Self = Self(500);
+    pub const NOT_READY: Self = Self(600);
 
     pub fn check(status: u32) -> Result<(), Self> {
         if status == 0 { Ok(()) } else { Err(Self(status)) }
+    }
+
+    /// Whether it says that the device has faulted, which ends the context.
+    pub fn is_fault(self) -> bool {
+        matches!(self.0, 700 | 702 | 710 | 714..=719)
     }
 
     /// The driver's name for it.
@@ -49,13 +56,12 @@ pub fn symbol(library: usize, name: &str) -> Option<usize> {
     Some(unsafe { real_dlsym()(library as *mut c_void, c_string(name).as_ptr()) }).filter(|address| *address != 0)
 }
 
-/// The address of a function of the driver.
+/// The address of a function of the driver, if the program has loaded the driver.
 pub fn address(name: &str) -> Option<usize> {
-    const RTLD_LAZY: i32 = 1;
-    static LIBRARY: OnceLock<usize> = OnceLock::new();
-    // SAFETY: the program has loaded the driver by the time that it reaches a hook.
-    let library = *LIBRARY.get_or_init(|| unsafe { dlopen(c"libcuda.so.1".as_ptr(), RTLD_LAZY) } as usize);
-    symbol(library, name).filter(|_| library != 0)
+    const LAZY_AND_ONLY_IF_LOADED: i32 = 1 | 4;
+    // SAFETY: the name is a C string, and no library is loaded.
+    let library = unsafe { dlopen(c"libcuda.so.1".as_ptr(), LAZY_AND_ONLY_IF_LOADED) } as usize;
+    if library == 0 { None } else { symbol(library, name) }
 }
 
 /// Calls a function of the driver, which is looked up once. Only [`driver!`] calls this.
@@ -96,11 +102,15 @@ impl Word for u64 {
     }
 }
 
-/// The id of the current context; 0 if there is none.
+/// The id of the current context; 0 if there is none. A context that has faulted does not give its id, which is then
+/// the last that this thread saw.
 pub fn context() -> u64 {
+    thread_local!(static LAST: Cell<u64> = const { Cell::new(0) });
     let mut id = 0u64;
-    let _ = driver!(cuCtxGetId(0, &raw mut id));
-    id
+    if !driver!(cuCtxGetId(0, &raw mut id)).is_err_and(Status::is_fault) {
+        LAST.set(id);
+    }
+    LAST.get()
 }
 
 /// Lets this thread allocate and synchronise while another captures a graph, until it is dropped.

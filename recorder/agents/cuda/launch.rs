@@ -1,15 +1,26 @@
 //! Launches: asks the recorder about each, and puts the twin in the original's place if it says so.
 
 use std::cell::OnceCell;
-use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::copies::Target;
 use crate::driver::{self, Relaxed, Status, driver};
+use crate::hooks::Hook;
 use crate::host_stack::{python_stack, return_addresses};
 use crate::interpose::Call;
 use crate::link::{self, Kernel, Link};
 use crate::protocol::{LaunchCall, Notice, Order};
+use crate::{streams, unknown};
 
-const PER_THREAD_STREAM: u64 = 2;
+pub fn find(name: &str) -> Option<Hook> {
+    Some(match name {
+        "cuLaunchKernel" => |call| launch_kernel(call, false),
+        "cuLaunchCooperativeKernel" => |call| launch_kernel(call, true),
+        "cuLaunchKernelEx" => launch_configured,
+        "cuLaunch" | "cuLaunchGrid" | "cuLaunchCooperativeKernelMultiDevice" => |call| launch_the_old_way(&call, 0),
+        "cuLaunchGridAsync" => |call| launch_the_old_way(&call, call.arguments[3]),
+        _ => return None,
+    })
+}
 
 /// A `CUlaunchConfig`.
 #[derive(Clone, Copy)]
@@ -31,16 +42,50 @@ struct Attribute {
     value: [u32; 16],
 }
 
+/// A copy of a launch's arguments, laid out as the kernel sees them.
+#[derive(Clone, Default)]
+pub struct Parameters {
+    /// The offset and size of each argument.
+    layout: Vec<(u32, u32)>,
+    bytes: Vec<u8>,
+}
+
+impl Parameters {
+    /// Copies arguments from a launch's `kernelParams` or `extra` array, one of which is 0.
+    pub fn read(layout: &[(u32, u32)], list: u64, extra: u64) -> Option<Self> {
+        let (list, extra) = (list as *const *const u8, extra as *const [u64; 2]);
+        let (end, buffer_pointer) = (0, 1);
+        // SAFETY: `extra` is pairs of a key and a value, up to the key that ends it.
+        let pair = |index| unsafe { (extra.add(index).cast::<u64>().read() != end).then(|| extra.add(index).read()) };
+        let pairs = (0..).take_while(|_| !extra.is_null()).map_while(pair);
+        let buffer = pairs.filter(|[key, _]| *key == buffer_pointer).last().map(|[_, buffer]| buffer as *const u8);
+        let mut bytes = vec![0; layout.last().map_or(0, |(offset, size)| offset + size) as usize];
+        for (index, &(offset, size)) in layout.iter().enumerate() {
+            // SAFETY: the driver would read the same bytes, since the layout is the kernel's own.
+            let argument = unsafe {
+                let start = if list.is_null() { buffer?.add(offset as usize) } else { list.add(index).read() };
+                std::slice::from_raw_parts(start.as_ref()?, size as usize)
+            };
+            bytes[offset as usize..][..size as usize].copy_from_slice(argument);
+        }
+        Some(Self { layout: layout.to_vec(), bytes })
+    }
+
+    /// A `kernelParams` array that points into the copy.
+    pub fn pointers(&self) -> Vec<*const u8> {
+        self.layout.iter().map(|(offset, _)| self.bytes[*offset as usize..].as_ptr()).collect()
+    }
+}
+
 /// A launch that the program wants.
 #[derive(Default)]
 pub struct Request {
     pub function: u64,
     pub call: LaunchCall,
-    pub stream: u64,
     /// The addresses of the `kernelParams` and `extra` arrays. One is 0.
     pub arguments: (u64, u64),
-    /// The offset of each argument and the bytes of all, once the recorder has asked for them.
-    pub parameters: OnceCell<(Vec<u32>, Vec<u8>)>,
+    /// The arguments, once they have been copied.
+    pub parameters: OnceCell<Parameters>,
 }
 
 /// A twin that is ready to take a launch's place.
@@ -49,20 +94,19 @@ pub struct Twin {
     pub function: u64,
     /// Copies to make first: to, from and size.
     copies: Vec<[u64; 3]>,
-    offsets: Vec<u32>,
-    parameters: Vec<u8>,
+    parameters: Parameters,
     extra: [u64; 3],
 }
 
 impl Twin {
     /// Its `kernelParams`, which point into it.
     pub fn arguments(&self) -> Vec<*const u8> {
-        let own = self.offsets.iter().map(|offset| self.parameters[*offset as usize..].as_ptr());
+        let own = self.parameters.pointers().into_iter();
         own.chain(self.extra.iter().map(|word| std::ptr::from_ref(word).cast())).collect()
     }
 
     /// Puts the copies that must come before it in a stream.
-    pub fn copy_in(&self, stream: u64) -> Result<(), Status> {
+    fn copy_in(&self, stream: u64) -> Result<(), Status> {
         self.copies.iter().try_for_each(|[to, from, size]| driver!(cuMemcpyAsync(*to, *from, *size, stream)))
     }
 
@@ -70,17 +114,6 @@ impl Twin {
     pub fn refused(&self, status: Status) {
         link::tell(&Notice::Refused { launch: self.launch, error: status.name() });
     }
-}
-
-/// The stream that a handle means in a call.
-pub fn stream_of(call: &Call, handle: u64) -> u64 {
-    if handle == 0 && call.per_thread { PER_THREAD_STREAM } else { handle }
-}
-
-/// Whether work in a stream goes into a graph instead of running.
-pub fn is_capturing(stream: u64) -> bool {
-    let mut status = 0u32;
-    driver!(cuStreamIsCapturing(stream, &raw mut status)).is_err() || status != 0
 }
 
 /// A kernel whose handle came from no hook: from a node of a captured graph, or from a list of a module's kernels.
@@ -99,7 +132,7 @@ fn stranger(function: u64, link: &Link) -> Kernel {
     }
     let library = driver!(cuFuncGetModule(&raw mut handle, function)).is_err()
         && driver!(cuKernelGetLibrary(&raw mut handle, function)).is_ok();
-    Kernel { container: link.container(handle, library), name, plain: false }
+    Kernel { container: link.container(handle, library), name, ..Kernel::default() }
 }
 
 /// Gives the twin the attributes that the program gave the original, so that it launches wherever that does.
@@ -123,69 +156,51 @@ fn copy_attributes(original: u64, twin: u64, threads: u32) -> Result<(), Status>
     if get(most_threads, function).is_some_and(|most| threads > most as u32) { Err(OUT_OF_RESOURCES) } else { Ok(()) }
 }
 
-/// A twin's frames are larger than the original's, and ptxas cannot size the stack of recursive code.
-fn deepen_stack() {
-    static DEEPENED: AtomicU64 = AtomicU64::new(0);
-    let (stack_size, mut bytes) = (0, 0u64);
-    if driver!(cuCtxGetLimit(&raw mut bytes, stack_size)).is_ok() && bytes != DEEPENED.load(Ordering::Relaxed) {
-        let deeper =
-            [4 * bytes, 2 * bytes].into_iter().find(|deeper| driver!(cuCtxSetLimit(stack_size, *deeper)).is_ok());
-        DEEPENED.store(deeper.unwrap_or(bytes), Ordering::Relaxed);
-    }
-}
-
 impl Request {
-    /// The arguments, laid out as the kernel sees them.
+    /// The bytes of the arguments, if they have this layout.
     pub fn read_parameters(&self, layout: &[(u32, u32)]) -> Option<Vec<u8>> {
-        let (list, extra) = (self.arguments.0 as *const *const u8, self.arguments.1 as *const [u64; 2]);
-        let (end, buffer_pointer) = (0, 1);
-        // SAFETY: `extra` is pairs of a key and a value, up to the key that ends it.
-        let pair = |index| unsafe { (extra.add(index).cast::<u64>().read() != end).then(|| extra.add(index).read()) };
-        let pairs = (0..).take_while(|_| !extra.is_null()).map_while(pair);
-        let buffer = pairs.filter(|[key, _]| *key == buffer_pointer).last().map(|[_, buffer]| buffer as *const u8);
-        let mut bytes = vec![0; layout.last().map_or(0, |(offset, size)| offset + size) as usize];
-        for (index, &(offset, size)) in layout.iter().enumerate() {
-            // SAFETY: the driver would read the same bytes, since the layout is the kernel's own.
-            let argument = unsafe {
-                let start = if list.is_null() { buffer?.add(offset as usize) } else { list.add(index).read() };
-                std::slice::from_raw_parts(start.as_ref()?, size as usize)
-            };
-            bytes[offset as usize..][..size as usize].copy_from_slice(argument);
+        if self.parameters.get().is_none() {
+            let _ = self.parameters.set(Parameters::read(layout, self.arguments.0, self.arguments.1)?);
         }
-        Some(self.parameters.get_or_init(|| (layout.iter().map(|(offset, _)| *offset).collect(), bytes)).1.clone())
+        self.parameters.get().filter(|copy| copy.layout == layout).map(|copy| copy.bytes.clone())
+    }
+
+    /// Has the driver load a library's kernel, as the launch itself would. If that waits for the running kernels, the
+    /// recorder finds the device idle, and can load the twin.
+    fn load_original(&self) {
+        let is_new = |kernel: &Kernel| kernel.container.library && !kernel.mentioned;
+        if link::lock().is_some_and(|link| link.kernels.get(&self.function).is_some_and(is_new)) {
+            let (mut function, _relaxed) = (0u64, Relaxed::enter());
+            let _ = driver!(cuKernelGetFunction(&raw mut function, self.function));
+        }
     }
 
     /// Tells the recorder of the launch. `None` if the original is to run.
     pub fn announce(mut self) -> Option<Twin> {
         link::watch_exit();
+        self.load_original();
         let mut link = link::lock()?;
-        let kernel = link.kernels.get(&self.function).cloned().unwrap_or_else(|| {
-            let kernel = stranger(self.function, &link);
-            link.kernels.entry(self.function).or_insert(kernel).clone()
-        });
+        if unknown::was_called() {
+            link.tell(&Target::ANYWHERE.notice(None));
+        }
+        let kernel = link.kernels.get(&self.function).cloned().unwrap_or_else(|| stranger(self.function, &link));
         let threads = self.call.block.iter().fold(1, |threads: u32, length| threads.saturating_mul(*length));
-        let mut call = LaunchCall { container: kernel.container, name: kernel.name, ..std::mem::take(&mut self.call) };
-        if kernel.plain {
+        let mut call =
+            LaunchCall { container: kernel.container, name: kernel.name.clone(), ..std::mem::take(&mut self.call) };
+        // The recorder may want to load the twins of new kernels before this launch keeps the device busy.
+        if !std::mem::take(&mut link.has_new_kernels) && kernel.plain {
             link.tell(&Notice::Launched { call });
             return None;
         }
-        (call.context, call.stack, call.python_stack) =
-            (driver::context(), return_addresses(), python_stack(|name| driver::symbol(0, name)).unwrap_or_default());
-        let (launch, function, extra, copies, deep_stack) = match link.ask(&Notice::Launching { call }, Some(&self)) {
-            Order::Twin { launch, function, extra, copies, deep_stack } => {
-                (launch, function, extra, copies, deep_stack)
-            }
-            order => {
-                link.kernels.get_mut(&self.function)?.plain = matches!(order, Order::Plain { for_good: true });
-                return None;
-            }
-        };
+        (call.stack, call.python_stack) =
+            (return_addresses(), python_stack(|name| driver::symbol(0, name)).unwrap_or_default());
+        let order = link.ask(&Notice::Launching { call }, Some(&self));
+        let plain = matches!(order, Order::Plain { for_good: true });
+        link.kernels.insert(self.function, Kernel { plain, mentioned: true, ..kernel });
         drop(link);
-        let (offsets, parameters) = self.parameters.take()?;
-        let (twin, _relaxed) = (Twin { launch, function, copies, offsets, parameters, extra }, Relaxed::enter());
-        if deep_stack {
-            deepen_stack();
-        }
+        let Order::Twin { launch, function, extra, copies } = order else { return None };
+        let (twin, _relaxed) =
+            (Twin { launch, function, copies, parameters: self.parameters.take()?, extra }, Relaxed::enter());
         copy_attributes(self.function, function, threads)
             .inspect_err(|status| twin.refused(*status))
             .ok()
@@ -193,48 +208,63 @@ impl Request {
     }
 }
 
-/// Makes a launch, whose function and two arrays of arguments are at these indices of the call.
-fn launch(call: Call, request: Request, function: usize, list: usize, extra: Option<usize>) -> u32 {
-    let (stream, arguments) = (request.stream, (call.arguments[list], extra.map_or(0, |extra| call.arguments[extra])));
-    let request = Request { function: call.arguments[function], arguments, ..request };
-    if !is_capturing(stream)
-        && let Some(twin) = request.announce()
-    {
-        let (mut instead, arguments) = (Call { ..call }, twin.arguments());
-        (instead.arguments[function], instead.arguments[list]) = (twin.function, arguments.as_ptr() as u64);
-        extra.into_iter().for_each(|extra| instead.arguments[extra] = 0);
-        match twin.copy_in(stream).and_then(|()| Status::check(instead.proceed())) {
-            Ok(()) => return 0,
-            Err(status) => twin.refused(status),
+/// Makes a launch in a stream. Its function and two arrays of arguments are at these indices of the call.
+fn launch(call: Call, shape: LaunchCall, stream: u64, [function, list]: [usize; 2], extra: Option<usize>) -> u32 {
+    let Some(stream) = streams::stream_of(&call, stream) else { return call.proceed() };
+    streams::in_turn(&stream, || {
+        let mark = if shape.follows_copies { streams::mark(&stream) } else { 0 };
+        let request = Request {
+            function: call.arguments[function],
+            call: LaunchCall { stream, mark, ..shape },
+            arguments: (call.arguments[list], extra.map_or(0, |extra| call.arguments[extra])),
+            ..Request::default()
+        };
+        if let Some(twin) = request.announce() {
+            let (mut instead, arguments) = (Call { ..call }, twin.arguments());
+            (instead.arguments[function], instead.arguments[list]) = (twin.function, arguments.as_ptr() as u64);
+            extra.into_iter().for_each(|extra| instead.arguments[extra] = 0);
+            match twin.copy_in(stream.handle).and_then(|()| Status::check(instead.proceed())) {
+                Ok(()) => return 0,
+                Err(status) => twin.refused(status),
+            }
         }
+        call.proceed()
+    })
+}
+
+/// A launch by a function that is deprecated, in a stream. It is only listed.
+fn launch_the_old_way(call: &Call, stream: u64) -> u32 {
+    if let Some(stream) = streams::stream_of(call, stream) {
+        let (name, obstacle) = ("(a kernel)".to_owned(), "a deprecated function launches it".to_owned());
+        let call = LaunchCall { name, obstacle, stream, mark: streams::mark(&stream), ..LaunchCall::default() };
+        link::tell(&Notice::Launched { call });
     }
     call.proceed()
 }
 
 /// `cuLaunchKernel` and `cuLaunchCooperativeKernel`.
-pub fn launch_kernel(call: Call, cooperative: bool) -> u32 {
+fn launch_kernel(call: Call, cooperative: bool) -> u32 {
     let [grid, block] = [1, 4].map(|first| std::array::from_fn(|axis| call.arguments[first + axis] as u32));
-    let shape =
-        LaunchCall { grid, block, dynamic_shared: call.arguments[7] as u32, cooperative, ..LaunchCall::default() };
-    let request = Request { call: shape, stream: stream_of(&call, call.arguments[8]), ..Request::default() };
-    launch(call, request, 0, 9, (!cooperative).then_some(10))
+    let (dynamic_shared, stream) = (call.arguments[7] as u32, call.arguments[8]);
+    let shape = LaunchCall { grid, block, dynamic_shared, cooperative, follows_copies: true, ..LaunchCall::default() };
+    launch(call, shape, stream, [0, 9], (!cooperative).then_some(10))
 }
 
 /// `cuLaunchKernelEx`.
-pub fn launch_configured(call: Call) -> u32 {
+fn launch_configured(call: Call) -> u32 {
     if call.arguments[0] == 0 {
         return call.proceed();
     }
     let Config { grid, block, shared, stream, attributes, count } = call.read(0);
-    let mut shape = LaunchCall { grid, block, dynamic_shared: shared, ..LaunchCall::default() };
-    let (cooperative, cluster) = (2, 4);
+    let mut shape = LaunchCall { grid, block, dynamic_shared: shared, follows_copies: true, ..LaunchCall::default() };
+    let (cooperative, cluster, starts_early) = (2, 4, 6);
     // SAFETY: the configuration says how many attributes it has.
     for attribute in (0..count as usize).map(|index| unsafe { &*attributes.add(index) }) {
         shape.cooperative |= attribute.id == cooperative && attribute.value[0] != 0;
+        shape.follows_copies &= attribute.id != starts_early || attribute.value[0] == 0;
         if attribute.id == cluster {
             shape.cluster.copy_from_slice(&attribute.value[..3]);
         }
     }
-    let request = Request { call: shape, stream: stream_of(&call, stream), ..Request::default() };
-    launch(call, request, 1, 2, Some(3))
+    launch(call, shape, stream, [1, 2], Some(3))
 }

@@ -4,10 +4,13 @@
 //! launches a kernel's logging twin when the recorder says so. It decides nothing itself.
 #![allow(unsafe_code, reason = "all of it is calls across the C boundary")]
 
+mod allocations;
 mod compilers;
+mod copies;
 #[path = "../crash/mod.rs"]
 mod crash;
 mod driver;
+mod exports;
 mod graphs;
 mod hooks;
 #[path = "../host_stack.rs"]
@@ -15,7 +18,12 @@ mod host_stack;
 mod interpose;
 mod launch;
 mod link;
+mod modules;
+mod nvidia;
 mod orders;
 mod protocol;
+mod ring;
+mod streams;
+mod unknown;
 #[path = "../wire.rs"]
 mod wire;

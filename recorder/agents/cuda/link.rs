@@ -1,15 +1,16 @@
 //! The agent's connection to the recorder, and what it remembers of the program's handles.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, Once, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock};
 use std::time::Duration;
 
+use crate::driver::driver;
 use crate::launch::Request;
-use crate::orders;
 use crate::protocol::{Container, Notice, Order};
 use crate::wire::{Connection, frame};
+use crate::{hooks, orders, ring};
 
 unsafe extern "C" {
     fn atexit(handler: extern "C" fn()) -> i32;
@@ -26,6 +27,8 @@ pub struct Kernel {
     pub name: String,
     /// Whether the recorder has said that it will never record it.
     pub plain: bool,
+    /// Whether the recorder has heard that the program loaded or launched it.
+    pub mentioned: bool,
 }
 
 pub struct Link {
@@ -34,6 +37,14 @@ pub struct Link {
     pub kernels: HashMap<u64, Kernel>,
     /// The library behind each module that came from one.
     pub libraries: HashMap<u64, u64>,
+    /// Whether the program has loaded a kernel since the recorder was last asked about a launch.
+    pub has_new_kernels: bool,
+    /// The device's address of the marks of each context, if it has any.
+    pub marks: HashMap<u64, Option<u64>>,
+    /// The context and id of each stream that has had work since the program last waited for it.
+    pub busy_streams: HashSet<(u64, u64)>,
+    /// The lock under which threads launch into each stream, by its context and id.
+    pub turns: HashMap<(u64, u64), Arc<Mutex<()>>>,
 }
 
 static LINK: OnceLock<Option<Mutex<Link>>> = OnceLock::new();
@@ -45,6 +56,11 @@ extern "C" fn close() {
 }
 
 extern "C" fn exiting() {
+    // The program may have learnt of a fault from a function that has no hook.
+    let mut id = 0u64;
+    if let Some(status) = lock().and_then(|_| driver!(cuCtxGetId(0, &raw mut id)).err()) {
+        hooks::report_fault(status);
+    }
     lock().map(|mut link| link.ask(&Notice::Exiting {}, None));
 }
 
@@ -59,7 +75,17 @@ fn connect() -> Option<Mutex<Link>> {
         }
     };
     std::thread::Builder::new().name("gtrace".to_owned()).spawn(flush).ok()?;
-    Some(Mutex::new(Link { connection, waiting: Vec::new(), kernels: HashMap::new(), libraries: HashMap::new() }))
+    ring::watch_recorder(&connection).ok()?;
+    Some(Mutex::new(Link {
+        connection,
+        waiting: Vec::new(),
+        kernels: HashMap::new(),
+        libraries: HashMap::new(),
+        has_new_kernels: false,
+        marks: HashMap::new(),
+        busy_streams: HashSet::new(),
+        turns: HashMap::new(),
+    }))
 }
 
 /// The link, unless this process is not being recorded. No launch or copy of the program's may be made under it.

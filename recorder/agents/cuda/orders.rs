@@ -1,47 +1,52 @@
 //! Carries out the recorder's orders, in the context that is current on the program's thread.
 
 use std::ffi::CStr;
-use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::driver::{Relaxed, Status, c_string, driver};
+use crate::driver::{self, Relaxed, Status, c_string, driver};
 use crate::launch::Request;
-use crate::protocol::{Container, Order, Reply};
-
-unsafe extern "C" {
-    fn mmap(address: usize, length: usize, protection: i32, flags: i32, file: i32, offset: i64) -> isize;
-}
+use crate::protocol::{Container, Order, Ptx, Reply};
+use crate::{allocations, nvidia, ring, streams};
 
 /// `CUjit_option`s.
-pub const JIT_MAX_REGISTERS: u32 = 0;
 const JIT_ERROR_LOG: u32 = 5;
 const JIT_ERROR_LOG_SIZE: u32 = 6;
+/// The `CUlimit` of a thread's stack.
+const STACK_SIZE: u32 = 0;
+
+fn device_attribute(attribute: u32, device: i32) -> Result<u64, Status> {
+    let mut value = 0u32;
+    driver!(cuDeviceGetAttribute(&raw mut value, attribute, device)).map(|()| u64::from(value))
+}
+
+fn architecture(device: i32) -> Result<u64, Status> {
+    let (major, minor) = (75, 76);
+    Ok(device_attribute(major, device)? * 10 + device_attribute(minor, device)?)
+}
 
 fn device(reply: &mut Reply) -> Result<(), Status> {
-    // With no context yet, the first device stands for all.
-    let (mut device, mut name) = (0i32, [0u8; 256]);
-    let _ = driver!(cuCtxGetDevice(&raw mut device));
+    let (mut device, mut name, multiprocessors) = (0i32, [0u8; 256], 16);
+    driver!(cuCtxGetDevice(&raw mut device))?;
     driver!(cuDeviceGetName(name.as_mut_ptr(), name.len() - 1, device))?;
     reply.bytes = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_bytes().to_vec();
-    let attribute = |attribute: u32| {
-        let mut value = 0u32;
-        driver!(cuDeviceGetAttribute(&raw mut value, attribute, device)).map(|()| u64::from(value))
-    };
-    let (major, minor, multiprocessors) = (75, 76, 16);
-    reply.numbers[..2].copy_from_slice(&[attribute(major)? * 10 + attribute(minor)?, attribute(multiprocessors)?]);
+    reply.numbers[..2].copy_from_slice(&[architecture(device)?, device_attribute(multiprocessors, device)?]);
     Ok(())
 }
 
-fn ring(path: &str, device_bytes: u64, reply: &mut Reply) -> Result<(), Status> {
-    const OPERATING_SYSTEM: Status = Status(304);
-    let (read_write, shared, portable_and_mapped) = (3, 1, 3);
-    let file = std::fs::File::options().read(true).write(true).open(path).map_err(|_| OPERATING_SYSTEM)?;
-    let size = file.metadata().map_err(|_| OPERATING_SYSTEM)?.len() as usize;
-    // SAFETY: a new mapping, which only the device touches in this process.
-    let host = usize::try_from(unsafe { mmap(0, size, read_write, shared, file.as_raw_fd(), 0) })
-        .map_err(|_| OPERATING_SYSTEM)?;
-    driver!(cuMemHostRegister_v2(host, size, portable_and_mapped))?;
-    driver!(cuMemHostGetDevicePointer_v2(&raw mut reply.numbers[0], host, 0))?;
-    driver!(cuMemAlloc_v2(&raw mut reply.numbers[1], device_bytes))
+/// The compute capability times ten of each device, a byte each, and then the driver's file.
+fn devices(reply: &mut Reply) -> Result<(), Status> {
+    let mut count = 0i32;
+    driver!(cuDeviceGetCount(&raw mut count))?;
+    for ordinal in 0..count {
+        let mut device = 0i32;
+        driver!(cuDeviceGet(&raw mut device, ordinal))?;
+        reply.bytes.push(architecture(device)? as u8);
+    }
+    reply.numbers[0] = count as u64;
+    reply
+        .bytes
+        .extend(driver::address("cuInit").and_then(|address| nvidia::file_at(address as u64)).unwrap_or_default());
+    Ok(())
 }
 
 /// Copies in a stream of its own, so as not to wait for the program's kernels.
@@ -53,10 +58,11 @@ fn write(address: u64, bytes: &[u8]) -> Result<(), Status> {
     driver!(cuStreamDestroy_v2(stream))
 }
 
-fn compile(ptx: &str, max_registers: u32, reply: &mut Reply) -> Result<(), Status> {
-    let (ptx, mut log) = (c_string(ptx), [0u8; 1024]);
-    let options = [JIT_MAX_REGISTERS, JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE];
-    let mut values = [max_registers.into(), log.as_mut_ptr() as u64, log.len() as u64 - 1];
+fn compile(ptx: &Ptx, reply: &mut Reply) -> Result<(), Status> {
+    let ((mut options, mut values), mut log) = (ptx.jit_options(), [0u8; 1024]);
+    options.extend([JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE]);
+    values.extend([log.as_mut_ptr() as u64, log.len() as u64 - 1]);
+    let ptx = c_string(&ptx.text);
     let loaded = driver!(cuModuleLoadDataEx(
         &raw mut reply.numbers[0],
         ptx.as_ptr(),
@@ -74,11 +80,25 @@ fn function(container: Container, name: &str, reply: &mut Reply) -> Result<(), S
         driver!(cuLibraryGetModule(&raw mut module, container.handle))?;
     }
     driver!(cuModuleGetFunction(&raw mut reply.numbers[0], module, name.as_ptr()))?;
-    let (static_shared, cluster) = (1, [11, 12, 13]);
-    for (index, attribute) in [static_shared].into_iter().chain(cluster).enumerate() {
+    let (static_shared, local, registers, ptx_version, cluster) = (1, 3, 4, 5, [11, 12, 13]);
+    for (index, attribute) in [static_shared, local, registers, ptx_version].into_iter().chain(cluster).enumerate() {
         let _ = driver!(cuFuncGetAttribute(&raw mut reply.numbers[1 + index], attribute, reply.numbers[0]));
     }
     Ok(())
+}
+
+/// Makes each thread's stack hold this many bytes. Left to a launch, that would wait for the running kernels.
+fn fit_stack(needed: u64, recursive: bool) -> Result<(), Status> {
+    static DEEPENED: AtomicU64 = AtomicU64::new(0);
+    let mut bytes = 0u64;
+    driver!(cuCtxGetLimit(&raw mut bytes, STACK_SIZE))?;
+    // A twin's frames are larger than the original's, and ptxas cannot size the stack of recursive code.
+    if recursive && bytes != DEEPENED.load(Ordering::Relaxed) {
+        let mut sizes = [4 * bytes, 2 * bytes].into_iter().map(|deeper| deeper.max(needed));
+        bytes = sizes.find(|deeper| driver!(cuCtxSetLimit(STACK_SIZE, *deeper)).is_ok()).unwrap_or(bytes);
+        DEEPENED.store(bytes, Ordering::Relaxed);
+    }
+    if needed > bytes { driver!(cuCtxSetLimit(STACK_SIZE, needed)) } else { Ok(()) }
 }
 
 fn variable(container: Container, name: &str, reply: &mut Reply) -> Result<(), Status> {
@@ -105,15 +125,27 @@ pub fn carry_out(order: &Order, launch: Option<&Request>) -> Option<Reply> {
         }
         Order::Device {} => device(&mut reply),
         Order::Variable { container, name } => variable(*container, name, &mut reply),
-        Order::Ring { path, device_bytes } => ring(path, *device_bytes, &mut reply),
+        Order::Devices {} => devices(&mut reply),
+        Order::Ring { path, device_bytes } => ring::make(path, *device_bytes, &mut reply),
+        Order::Stack { needed, recursive } => fit_stack(*needed, *recursive),
+        Order::IsIdle { stream } => {
+            reply.numbers[0] = streams::is_idle(stream).into();
+            Ok(())
+        }
+        Order::IsHostMemory { address } => {
+            reply.numbers[0] = allocations::is_host_memory(*address).into();
+            Ok(())
+        }
         Order::Write { address, bytes } => write(*address, bytes),
-        Order::Compile { ptx, max_registers } => compile(ptx, *max_registers, &mut reply),
+        Order::Compile { ptx } => compile(ptx, &mut reply),
         Order::Function { container, name } => function(*container, name, &mut reply),
         Order::Parameters { layout } => launch
             .and_then(|launch| launch.read_parameters(layout))
             .map(|bytes| reply.bytes = bytes)
             .ok_or(Status::NOT_FOUND),
-        Order::Plain { .. } | Order::Replace { .. } | Order::Twin { .. } => return None,
+        Order::Plain { .. } | Order::Replace { .. } | Order::Twin { .. } | Order::Marks { .. } | Order::AddLines {} => {
+            return None;
+        }
     };
     reply.error = done.err().map_or(String::new(), Status::name);
     Some(reply)

@@ -5,6 +5,14 @@
 
 use crate::wire::{Field, messages};
 
+/// How many 64-bit marks a context has. A stream's mark is at its id modulo this.
+pub const MARKS: u64 = 8192;
+/// A ring's file starts with this many bytes for each shard: the limit below which the device may write, the
+/// recorder's heartbeat (0 to say stop), and a word that the device sets if it gives up.
+pub const HOST_CONTROL_BYTES: usize = 128;
+/// Where the rings start in that file.
+pub const RINGS_OFFSET: usize = 4096;
+
 messages! {
     /// A module or a library of the program.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -15,55 +23,108 @@ messages! {
         pub library: bool,
     }
 
+    /// A stream of the program.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Stream {
+        /// The id of its context. Ids are never reused.
+        pub context: u64,
+        pub id: u64,
+        /// The handle by which the program named it.
+        pub handle: u64,
+        /// Whether it is the context's legacy default stream.
+        pub legacy: bool,
+        /// Whether it and the legacy stream wait for each other.
+        pub blocking: bool,
+        /// Whether its context is the calling thread's current one, in which orders are carried out.
+        pub current: bool,
+    }
+
     /// A call that launches a kernel.
     #[derive(Clone, Debug, Default)]
     pub struct LaunchCall {
         pub container: Container,
         /// The kernel's name in the binary.
         pub name: String,
-        /// The context's id, which is never reused.
-        pub context: u64,
+        pub stream: Stream,
+        /// What the device writes to the stream's mark once all earlier work there has ended; 0 for nothing.
+        pub mark: u64,
         pub grid: [u32; 3],
         pub block: [u32; 3],
         /// Zeros unless the call gives the size of a cluster.
         pub cluster: [u32; 3],
         pub dynamic_shared: u32,
         pub cooperative: bool,
-        /// Whether it is a node of a graph, so that copies in its stream come before the whole graph.
-        pub in_graph: bool,
+        /// Whether a copy in its stream can come just before it. That is not so for a node of a graph, nor for a
+        /// launch that may start before the previous one ends.
+        pub follows_copies: bool,
+        /// Why no twin can take its place; empty if one can.
+        pub obstacle: String,
         /// Return addresses, innermost first.
         pub stack: Vec<u64>,
         /// The Python stack, as Python prints it.
         pub python_stack: String,
     }
 
+    /// A module for the driver to compile.
+    pub struct Ptx {
+        pub text: String,
+        pub max_registers: u32,
+        /// Whether loads from global memory go past the first-level cache, as with `-dlcm=cg`.
+        pub bypasses_cache: bool,
+    }
+
     /// Something that the program does.
     pub enum Notice {
-        /// It is about to load the image at this address. Asks.
-        Loading { image: u64 },
+        /// It is about to load the image at this address, with JIT options that are spelt as ptxas's. Asks.
+        Loading { image: u64, options: String },
         /// The image of the last `Loading` from this address is now this container.
         Loaded { image: u64, container: Container },
+        /// One of NVIDIA's libraries loaded this container.
+        LoadedByNvidia { container: Container },
         /// It unloaded a container.
         Unloaded { container: Container },
+        /// It had the driver load a kernel that it has not launched yet.
+        Prepared { container: Container, name: String },
+        /// It is about to compile source with no line info. Asks.
+        Compiling {},
         /// A compiler inside it made this machine code from these modules of PTX.
         Compiled { cubin: Vec<u8>, ptx: Vec<Vec<u8>> },
         /// It gave a compiler this source.
         Source { name: String, text: Vec<u8> },
+        /// A stream of this context is about to get its first mark. Asks.
+        Marking { context: u64 },
         /// It is about to launch a kernel. Asks.
         Launching { call: LaunchCall },
         /// It launched a kernel for which the order was `Plain` for good.
         Launched { call: LaunchCall },
         /// The driver refused the twin with this launch number, and the original runs instead.
         Refused { launch: u32, error: String },
-        /// It allocated memory, which the host may or may not be able to write directly.
+        /// It allocated memory, which something other than this process's launches and copies may or may not write.
         Allocated { address: u64, size: u64, host_visible: bool },
+        /// It let another process or device write the allocation that holds this address.
+        Exported { address: u64 },
         /// It freed the allocation that starts here.
         Freed { address: u64 },
-        /// It copied into memory, or filled it.
-        Wrote { address: u64, size: u64 },
-        /// All its work so far has ended well.
-        Synchronized {},
-        /// The driver reported this `CUresult`, which ends the context. Asks.
+        /// It reserved addresses, after asking for them to start at `wanted`.
+        Reserved { address: u64, size: u64, wanted: u64 },
+        /// It mapped memory at reserved addresses.
+        Mapped { address: u64, size: u64 },
+        /// It unmapped memory.
+        Unmapped { address: u64, size: u64 },
+        /// It copied into memory or filled it: at once, or in a stream's order. A write that is `prompt` was not asked
+        /// to be asynchronous, and is late only if the stream has earlier work.
+        Wrote { address: u64, size: u64, stream: Option<Stream>, prompt: bool },
+        /// It is about to make a stream wait for the host, for a value in memory or for another API. Asks.
+        Waiting { stream: Stream },
+        /// It recorded an event in a stream.
+        EventRecorded { event: u64, stream: Stream },
+        /// It made a stream wait for an event or, with no stream, found that the event had happened.
+        EventAwaited { event: u64, stream: Option<Stream> },
+        /// It is about to wait for its work so far in a context, or in one stream of it. `event` stands for that work.
+        Synchronizing { event: u64, context: u64, stream: Option<Stream> },
+        /// It destroyed a stream, whose work goes on.
+        StreamDestroyed { stream: Stream },
+        /// The driver reported this `CUresult`, which ends the context; that is 0 if it is not known. Asks.
         Failed { status: u32, context: u64 },
         /// It is about to exit. Asks.
         Exiting {},
@@ -75,26 +136,39 @@ messages! {
         Read { address: u64, length: u64 },
         /// Reply with the value of an environment variable.
         Environment { name: String },
-        /// Reply with the device's name, its compute capability times ten, and its number of multiprocessors.
+        /// Reply with the current device's name, its compute capability times ten, and its number of multiprocessors.
         Device {},
+        /// Reply with the number of devices, a byte for the compute capability of each, and the driver's file.
+        Devices {},
         /// Reply with the address and size of a variable.
         Variable { container: Container, name: String },
         /// Map this file for the device and allocate this much device memory. Reply with both device addresses.
         Ring { path: String, device_bytes: u64 },
         /// Copy these bytes to the device.
         Write { address: u64, bytes: Vec<u8> },
-        /// Load this PTX. Reply with the module, or the compiler's log.
-        Compile { ptx: String, max_registers: u32 },
-        /// Reply with a kernel's handle, its static shared memory, and the size of cluster that it requires.
+        /// Load this PTX, which waits for the running kernels. Reply with the module, or the compiler's log.
+        Compile { ptx: Ptx },
+        /// Make the stack large enough for a twin. If it is not so already, that waits for the running kernels.
+        Stack { needed: u64, recursive: bool },
+        /// Reply with a kernel's handle, its bytes of static shared and of local memory, its registers, the architecture
+        /// of its PTX, and the size of cluster that it requires.
         Function { container: Container, name: String },
         /// Reply with the launch's arguments, laid out at these offsets with these sizes.
         Parameters { layout: Vec<(u32, u32)> },
+        /// Reply with 1 if a stream is known to have no work left.
+        IsIdle { stream: Stream },
+        /// Reply with 1 if an address is in the host's memory.
+        IsHostMemory { address: u64 },
         /// Decides: do what the program asked. `for_good`: never ask about this kernel again.
         Plain { for_good: bool },
+        /// Decides: have the compiler add line info.
+        AddLines {},
+        /// Decides: keep the context's marks in this file.
+        Marks { path: String },
         /// Decides: load this PTX instead of the image.
-        Replace { ptx: String, max_registers: u32 },
+        Replace { ptx: Ptx },
         /// Decides: make these copies (to, from, size) in the launch's stream, then launch this twin.
-        Twin { launch: u32, function: u64, extra: [u64; 3], copies: Vec<[u64; 3]>, deep_stack: bool },
+        Twin { launch: u32, function: u64, extra: [u64; 3], copies: Vec<[u64; 3]> },
     }
 
     /// What came of an order.
@@ -102,7 +176,16 @@ messages! {
     pub struct Reply {
         /// Why it failed; empty if it did not.
         pub error: String,
-        pub numbers: [u64; 5],
+        pub numbers: [u64; 8],
         pub bytes: Vec<u8>,
+    }
+}
+
+impl Ptx {
+    /// Its `CUjit_option`s and their values.
+    pub fn jit_options(&self) -> (Vec<u32>, Vec<u64>) {
+        let (max_registers, cache_mode, cache_globally) = (0, 14, 1);
+        let cache = self.bypasses_cache.then_some((cache_mode, cache_globally));
+        [(max_registers, u64::from(self.max_registers))].into_iter().chain(cache).unzip()
     }
 }

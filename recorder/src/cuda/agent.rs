@@ -1,6 +1,12 @@
 //! The recorder's end of the conversation with an agent that is waiting for orders.
 
-use super::protocol::{Container, Order, Reply};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use gtrace_format::model::Dim3;
+
+use super::protocol::{Container, Order, Reply, Stream};
 use crate::wire::Connection;
 
 /// An order that could not be carried out.
@@ -19,6 +25,25 @@ pub struct Device {
     /// The compute capability times ten.
     pub architecture: u32,
     pub multiprocessors: u64,
+}
+
+/// The driver that a process has loaded.
+pub struct Driver {
+    pub file: PathBuf,
+    /// The compute capabilities times ten of its devices, without repeats.
+    pub architectures: Vec<u32>,
+}
+
+/// A kernel, as the driver has compiled it.
+pub struct Function {
+    pub handle: u64,
+    pub static_shared: u32,
+    pub local_bytes: u64,
+    pub registers: u32,
+    /// The architecture of the PTX that it came from.
+    pub ptx_architecture: u32,
+    /// The size of cluster that it requires; zeros if none.
+    pub cluster: Dim3,
 }
 
 pub struct Agent<'a>(pub &'a mut Connection);
@@ -50,6 +75,38 @@ impl Agent<'_> {
             architecture: architecture as u32,
             multiprocessors,
         })
+    }
+
+    pub fn driver(&mut self) -> Result<Driver, Refusal> {
+        let reply = self.order(&Order::Devices {})?;
+        let (devices, file) = reply.bytes.split_at_checked(reply.numbers[0] as usize).unwrap_or_default();
+        let mut architectures: Vec<u32> = devices.iter().map(|architecture| (*architecture).into()).collect();
+        architectures.sort_unstable();
+        architectures.dedup();
+        Ok(Driver { file: OsStr::from_bytes(file).into(), architectures })
+    }
+
+    /// A kernel, which the driver loads if it has not yet.
+    pub fn function(&mut self, container: Container, name: &str) -> Result<Function, Refusal> {
+        let [handle, static_shared, local_bytes, registers, ptx_architecture, cluster @ ..] =
+            self.order(&Order::Function { container, name: name.to_owned() })?.numbers;
+        Ok(Function {
+            handle,
+            static_shared: static_shared as u32,
+            local_bytes,
+            registers: registers as u32,
+            ptx_architecture: ptx_architecture as u32,
+            cluster: cluster.map(|length| length as u32),
+        })
+    }
+
+    /// Whether a stream that has not been destroyed is known to have no work left.
+    pub fn is_idle(&mut self, stream: Stream) -> bool {
+        self.order(&Order::IsIdle { stream }).is_ok_and(|reply| reply.numbers[0] == 1)
+    }
+
+    pub fn is_host_memory(&mut self, address: u64) -> bool {
+        self.order(&Order::IsHostMemory { address }).is_ok_and(|reply| reply.numbers[0] == 1)
     }
 
     /// The address and size of a variable, if the driver can find it.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use gtrace_format::container::Record;
-use gtrace_format::model::{Launch, LaunchEnd, Snapshot, Space};
+use gtrace_format::model::{Event, EventKind, Launch, LaunchEnd, Snapshot, Space};
 
 use super::kernels::Code;
 use super::ring::Shared;
@@ -14,6 +14,14 @@ use crate::Sink;
 
 /// How long a launch that looks hung is followed after the trace is full, in case the user ends it.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A snapshot that the device is to copy out. One that is given up keeps its place, since the copy is still made.
+pub struct Pending {
+    /// `None` once it has been given up.
+    pub address: Option<u64>,
+    /// Its place in the shared memory.
+    pub place: Arc<Range<u64>>,
+}
 
 /// A launch whose warps are being drained. It ends in the trace when the last shard lets go of it.
 pub struct Flight<'a> {
@@ -27,8 +35,10 @@ pub struct Flight<'a> {
     /// Whether the program is sure to be ended if it hangs.
     pub follow_to_end: bool,
     pub started: Instant,
-    /// Memory that is copied out before the kernel starts: its address, and its place in the shared memory.
-    pub snapshots: Mutex<Vec<(u64, Arc<Range<u64>>)>>,
+    /// Memory that is copied out before the kernel starts.
+    pub snapshots: Mutex<Vec<Pending>>,
+    /// The memory that the trace says may change under the launch.
+    pub doubted: Mutex<Vec<Range<u64>>>,
     /// The device's compute capability times ten.
     pub architecture: u32,
     /// When the trace was found to be full, and how many warps were running then.
@@ -43,11 +53,29 @@ impl Flight<'_> {
         self.follow_to_end || running == *running_then && since.elapsed() < PATIENCE
     }
 
+    /// Gives up the snapshots, unless they have been written.
+    pub fn drop_snapshots(&self) {
+        self.snapshots.lock().expect("no holder panics").iter_mut().for_each(|pending| pending.address = None);
+    }
+
+    /// Notes that something which the trace does not hold may write a range while the launch runs.
+    pub fn doubt(&self, range: &Range<u64>) {
+        let mut doubted = self.doubted.lock().expect("no holder panics");
+        if !doubted.iter().any(|known| known.start <= range.start && range.end <= known.end) {
+            doubted.push(range.clone());
+            // Stamp 1 is after the launch's snapshots, and before its first step.
+            let (launch, address, size) = (self.launch.number, range.start, range.end - range.start);
+            self.sink.record(&Record::Event(Event { launch, stamp: 1, kind: EventKind::Write, address, size }));
+        }
+    }
+
     /// Writes the snapshots, if that has not been done. A record of the flight shows that they have arrived.
     pub fn has_started(&self, shared: &Shared) {
         let snapshots = std::mem::take(&mut *self.snapshots.lock().expect("no holder panics"));
-        for (address, place) in snapshots {
-            if let Ok(bytes) = shared.snapshot(&place) {
+        for Pending { address, place } in snapshots {
+            if let Some(address) = address
+                && let Ok(bytes) = shared.snapshot(&place)
+            {
                 self.sink.snapshot(Snapshot {
                     launch: self.launch.number,
                     stamp: 0,

@@ -1,39 +1,58 @@
-//! Finds the PTX in what a program hands to the driver: a fat binary, a cubin, or PTX itself.
+//! Finds the PTX of the code that the driver runs, in what a program hands it: a fat binary, a cubin, or PTX itself.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
+use object::{Object, ObjectSection};
+
 use super::agent::{Agent, Refusal};
-use super::recover;
+use super::fatbin::{self, Choices};
+use super::ptxas::{self, Options};
+use super::{ptx, recover};
 
 const WRAPPER_MAGIC: u64 = 0x4662_43b1;
-const FATBIN_MAGIC: u64 = 0xba55_ed50;
 const ELF_MAGIC: u64 = 0x464c_457f;
-const ENTRY_HEADER_BYTES: u64 = 64;
-const PTX_ENTRY: u64 = 1;
-const CUBIN_ENTRY: u64 = 2;
-const LZ4_FLAG: u64 = 0x2000;
-const ZSTD_FLAG: u64 = 0x8000;
 /// Cubins past this size come from libraries, not from a compiler in the program.
-const MAX_CUBIN_BYTES: u64 = 64 << 20;
+pub const MAX_CUBIN_BYTES: u64 = 64 << 20;
 const PAGE_BYTES: u64 = 4096;
 
 /// Reads the program's memory.
 pub type Read<'a> = &'a mut dyn FnMut(u64, u64) -> Result<Vec<u8>, Refusal>;
 
-/// What an image holds.
-#[derive(Debug, Default, PartialEq, Eq)]
+/// What the driver goes by when it picks code from a fat binary.
+#[derive(Clone, Copy)]
+pub struct Chooser {
+    /// The device's compute capability times ten.
+    pub architecture: u32,
+    /// Whether `CUDA_FORCE_PTX_JIT` is set.
+    pub ignores_cubins: bool,
+}
+
+/// What an image holds for one kind of device.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
     /// Its modules of PTX: more than one if it was linked from several.
     pub ptx: Vec<String>,
     /// If it is a bare cubin, the [`fingerprint`] by which its PTX may be found elsewhere.
     pub fingerprint: Option<u64>,
-    /// Its machine code, if it has no PTX and that can be recovered from there.
+    /// Its machine code, if that keeps its PTX.
     pub cubin: Option<Vec<u8>>,
+    /// The options that ptxas had for each of its modules; none if it does not say.
+    pub options: Vec<Options>,
+    /// Whether the driver compiles it, and so follows the options of the call that loads it.
+    pub is_compiled_at_load: bool,
+}
+
+/// The one module of PTX that stands for an image. Compiled with no options, it rounds as the image's code does.
+pub struct Settled {
+    pub ptx: String,
+    pub bypasses_cache: bool,
+    /// Whether ptxas fused sums in some of the image's modules and not in others, so that no twin can follow.
+    pub is_mixed: bool,
 }
 
 /// The little-endian number at an offset; 0 past the end.
-fn field(bytes: &[u8], offset: usize, size: usize) -> u64 {
+pub fn field(bytes: &[u8], offset: usize, size: usize) -> u64 {
     bytes
         .get(offset..offset + size)
         .map_or(0, |field| field.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
@@ -58,51 +77,51 @@ pub fn fingerprint(cubin: &[u8]) -> u64 {
     hasher.finish()
 }
 
-/// One image in a fat binary.
-struct Entry {
-    /// The architecture that it is for.
-    target: u64,
-    start: u64,
-    header: Vec<u8>,
-}
-
-impl Entry {
-    fn contents(&self, read: Read) -> Result<Option<Vec<u8>>, Refusal> {
-        let (stored, size) = (read(self.start, field(&self.header, 8, 8))?, field(&self.header, 56, 8) as usize);
-        let packed = &stored[..stored.len().min(field(&self.header, 16, 4) as usize)];
-        Ok(match field(&self.header, 40, 8) & (ZSTD_FLAG | LZ4_FLAG) {
-            0 => Some(stored),
-            LZ4_FLAG => lz4_flex::block::decompress(packed, size).ok(),
-            _ => zstd::bulk::decompress(packed, size).ok(),
-        })
+/// The architecture of the PTX that a cubin was made from, if it says.
+fn virtual_architecture(cubin: &[u8]) -> Option<u64> {
+    let (abi_version, flags) = (field(cubin, 8, 1), field(cubin, 48, 4));
+    if abi_version < 8 {
+        return Some(flags >> 16 & 0xff);
     }
+    let elf = object::File::parse(cubin).ok()?;
+    Some(field(elf.section_by_name(".note.nv.cuinfo")?.data().ok()?, 26, 2))
 }
 
-/// The newest code in a fat binary that a device of this architecture can run, and that has PTX.
-fn fatbin(read: Read, address: u64, architecture: u32) -> Result<Image, Refusal> {
-    let (header, architecture) = (read(address, 16)?, u64::from(architecture));
-    let (mut at, mut ptx, mut cubin) = (address + field(&header, 6, 2), None::<Entry>, None::<Entry>);
-    let end = if field(&header, 0, 4) == FATBIN_MAGIC { at + field(&header, 8, 8) } else { at };
-    while at + ENTRY_HEADER_BYTES <= end {
-        let header = read(at, ENTRY_HEADER_BYTES)?;
-        let (start, target) = (at + field(&header, 4, 4).max(ENTRY_HEADER_BYTES), field(&header, 28, 4));
-        at = start.saturating_add(field(&header, 8, 8));
-        let best = match field(&header, 0, 2) {
-            PTX_ENTRY => &mut ptx,
-            CUBIN_ENTRY if target / 10 == architecture / 10 && field(&header, 8, 8) <= MAX_CUBIN_BYTES => &mut cubin,
-            _ => continue,
-        };
-        if at <= end && target <= architecture && best.as_ref().is_none_or(|known| target >= known.target) {
-            *best = Some(Entry { target, start, header });
+/// The instructions of PTX, without their layout and comments.
+fn instructions(ptx: &str) -> impl Iterator<Item = String> {
+    let lines = ptx.split(['\n', '\0']).filter_map(|line| line.split("//").next()).map(str::trim);
+    let statements = lines.filter(|line| line.ends_with(';') && !line.starts_with('.'));
+    statements.map(|line| line.split_whitespace().collect())
+}
+
+/// The code that the driver takes from a fat binary: machine code if any fits, and else PTX.
+fn fatbin(read: Read, address: u64, chooser: Chooser) -> Result<Image, Refusal> {
+    let (choices, mut image) = (Choices::read(read, address, chooser.architecture)?, Image::default());
+    let entry = match choices.cubins.first().filter(|_| !chooser.ignores_cubins) {
+        Some(entry) => {
+            let cubin = entry.contents(read)?;
+            let architecture = cubin.as_deref().and_then(virtual_architecture);
+            image = cubin.map(Image::of_cubin).unwrap_or_default();
+            choices.ptx_behind(entry, architecture)
         }
+        None => {
+            image.is_compiled_at_load = true;
+            choices.ptx.first()
+        }
+    };
+    let Some((entry, ptx)) = entry.zip(entry.map(|entry| entry.contents(read)).transpose()?.flatten()) else {
+        return Ok(image);
+    };
+    // The entry has exact lines, where the cubin's own copy has none. But the cubin's copy is what was compiled.
+    let ptx = text(&ptx);
+    let is_same = |cubin: &Vec<u8>| recover::kept(cubin).into_iter().flat_map(instructions).eq(instructions(&ptx));
+    if image.cubin.as_ref().is_none_or(is_same) {
+        if image.options.is_empty() {
+            image.options.push(Options::parse(&entry.options(read)?));
+        }
+        (image.ptx, image.cubin) = (vec![ptx], None);
     }
-    if let Some(newer) = cubin.filter(|cubin| ptx.as_ref().is_none_or(|ptx| ptx.target < cubin.target))
-        && let cubin @ Some(_) = newer.contents(read)?.filter(|bytes| !recover::kept(bytes).is_empty())
-    {
-        return Ok(Image { cubin, ..Image::default() });
-    }
-    let bytes = ptx.map(|ptx| ptx.contents(read)).transpose()?.flatten();
-    Ok(Image { ptx: bytes.iter().map(|bytes| text(bytes)).collect(), ..Image::default() })
+    Ok(image)
 }
 
 /// A C string, read a page at a time, since the page after its end may not be mapped.
@@ -119,40 +138,70 @@ fn c_string(read: Read, address: u64) -> Result<String, Refusal> {
 }
 
 impl Image {
-    /// Reads the image at an address, for a device of this architecture.
-    pub fn at(read: Read, address: u64, architecture: u32) -> Result<Self, Refusal> {
+    fn of_cubin(cubin: Vec<u8>) -> Self {
+        let options = Options::stated_in(&cubin);
+        Self { options, cubin: Some(cubin).filter(|cubin| !recover::kept(cubin).is_empty()), ..Self::default() }
+    }
+
+    /// Reads the image at an address.
+    pub fn at(read: Read, address: u64, chooser: Chooser) -> Result<Self, Refusal> {
         match field(&read(address, 4)?, 0, 4) {
-            FATBIN_MAGIC => fatbin(read, address, architecture),
+            fatbin::MAGIC => fatbin(read, address, chooser),
             WRAPPER_MAGIC => {
                 // Version 2 is linked device code, and lists the fat binaries that it was linked from.
                 let wrapper = read(address, 24)?;
-                let (mut image, mut list) =
-                    (fatbin(read, field(&wrapper, 8, 8), architecture)?, field(&wrapper, 16, 8));
+                let (mut image, mut list) = (fatbin(read, field(&wrapper, 8, 8), chooser)?, field(&wrapper, 16, 8));
                 while field(&wrapper, 4, 4) == 2
                     && image.cubin.is_none()
                     && list != 0
                     && let part @ 1.. = field(&read(list, 8)?, 0, 8)
                 {
-                    image.ptx.extend(fatbin(read, part, architecture)?.ptx);
+                    let part = fatbin(read, part, chooser)?;
+                    if !part.ptx.is_empty() {
+                        image.options.extend(part.options);
+                    }
+                    image.ptx.extend(part.ptx);
                     list += 8;
                 }
                 Ok(image)
             }
             ELF_MAGIC => {
                 let size = Some(elf_size(&read(address, 64)?)).filter(|size| *size <= MAX_CUBIN_BYTES);
-                let cubin = size.map(|size| read(address, size)).transpose()?;
-                let fingerprint = cubin.as_deref().map(fingerprint);
-                Ok(Self { ptx: Vec::new(), fingerprint, cubin: cubin.filter(|bytes| !recover::kept(bytes).is_empty()) })
+                let Some(cubin) = size.map(|size| read(address, size)).transpose()? else { return Ok(Self::default()) };
+                Ok(Self { fingerprint: Some(fingerprint(&cubin)), ..Self::of_cubin(cubin) })
             }
-            _ => Ok(Self { ptx: vec![c_string(read, address)?], ..Self::default() }),
+            _ => Ok(Self { ptx: vec![c_string(read, address)?], is_compiled_at_load: true, ..Self::default() }),
         }
     }
 
-    /// Takes PTX from the machine code, if there is no other.
-    pub fn recover(&mut self) {
-        if let Some(cubin) = self.cubin.take().filter(|_| self.ptx.is_empty()) {
-            self.ptx.extend(recover::recover(&cubin));
-        }
+    /// Whether its code calls through pointers. That takes less work to learn than [`settle`](Self::settle).
+    pub fn calls_indirectly(&self) -> bool {
+        let kept = self.cubin.iter().flat_map(|cubin| recover::kept(cubin));
+        self.ptx.iter().map(String::as_str).chain(kept).any(super::lower::calls_indirectly)
+    }
+
+    /// Makes one module of its PTX, taking that from the machine code if there is no other.
+    pub fn settle(self) -> Option<Settled> {
+        let ptx = match self.ptx.len() {
+            0 => recover::recover(self.cubin.as_ref()?)?,
+            1 => self.ptx.into_iter().next()?,
+            _ => ptx::link(&self.ptx, true),
+        };
+        let bypasses_cache = self.options.iter().any(|options| options.bypasses_cache);
+        let unfused = self.options.iter().filter(|options| options.unfused).count();
+        let is_debug = ptx.lines().find(|line| line.starts_with(".target")).is_some_and(|line| line.contains("debug"));
+        let (ptx, is_mixed) = match unfused {
+            // A twin of a debug build fuses nothing.
+            _ if is_debug => (ptx, false),
+            0 if !self.options.is_empty() => (ptx, false),
+            1.. if unfused == self.options.len() => (ptxas::with_rounding(&ptx, true), false),
+            // The options are not known, or they differ. The machine code shows what came of them.
+            _ if self.cubin.as_deref().is_some_and(recover::fuses_nothing) => {
+                (ptxas::with_rounding(&ptx, unfused > 0), false)
+            }
+            _ => (ptx, unfused > 0),
+        };
+        Some(Settled { ptx, bypasses_cache, is_mixed })
     }
 }
 

@@ -4,6 +4,9 @@
 //! together reserve a record: a header, then a row of 32 cells for each word that the stretch logs. A cell is 8 bytes,
 //! written at once, and is zero until then, so no fence is needed. The drain zeroes what it has read.
 
+pub use super::protocol::HOST_CONTROL_BYTES;
+use super::protocol::RINGS_OFFSET;
+
 /// Records are counted in units of this many bytes. A header is one unit. Rows that start anywhere else in a
 /// line of 128 bytes cross the bus at half the speed.
 pub const UNIT_BYTES: usize = 128;
@@ -24,11 +27,6 @@ pub const FLIGHT_SHIFT: u32 = 46;
 pub const FLIGHTS: u64 = 1 << 16;
 pub const WHO_MARK: u64 = 1 << 62;
 // Cell 2: the stamp, if the stretch has one. A cell of a row: the word, then 1.
-
-/// The shared memory starts with this many bytes for each shard: the limit below which the device may write, the
-/// recorder's heartbeat (0 to say stop), and a word that the device sets if it gives up.
-pub const HOST_CONTROL_BYTES: usize = 128;
-const RINGS_OFFSET: usize = 4096;
 
 /// Where a shard's ring starts in the shared memory. The snapshots come after the last.
 pub const fn ring_offset(shard: usize) -> usize {

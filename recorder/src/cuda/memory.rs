@@ -1,42 +1,135 @@
 //! The program's allocations, and which of their bytes to keep with a launch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use gtrace_format::container::Record;
-use gtrace_format::model::{AllocationKind, Event, EventKind};
+use gtrace_format::model::{AllocationKind, Event, EventKind, LaunchNumber};
 
+use super::kernels::Variable;
 use crate::Sink;
 
 /// The live allocations. Each change is an event of the trace too.
 pub struct Memory<'a> {
     sink: &'a Sink,
     sizes: BTreeMap<u64, u64>,
+    /// The allocations that something other than this process's launches and copies may write, by their addresses.
+    host_visible: BTreeSet<u64>,
+    /// The launch that has been numbered, and that changes still come before.
+    starting: Option<LaunchNumber>,
+    /// The context of each allocation that is a variable, by its address.
+    variables: BTreeMap<u64, u64>,
+    /// The addresses at which a reservation starts that does not continue another. Mappings do not join across them.
+    boundaries: BTreeSet<u64>,
 }
 
 impl<'a> Memory<'a> {
     pub fn new(sink: &'a Sink) -> Self {
-        Self { sink, sizes: BTreeMap::new() }
+        Self {
+            sink,
+            sizes: BTreeMap::new(),
+            host_visible: BTreeSet::new(),
+            starting: None,
+            variables: BTreeMap::new(),
+            boundaries: BTreeSet::new(),
+        }
     }
 
     fn event(&self, kind: EventKind, address: u64, size: u64) {
-        self.sink.record(&Record::Event(Event { launch: self.sink.upcoming_launch(), stamp: 0, kind, address, size }));
+        let launch = self.starting.unwrap_or_else(|| self.sink.upcoming_launch());
+        self.sink.record(&Record::Event(Event { launch, stamp: 0, kind, address, size }));
     }
 
-    pub fn allocate(&mut self, address: u64, size: u64, kind: AllocationKind) {
-        if size > 0 && self.sizes.insert(address, size) != Some(size) {
+    fn insert(&mut self, address: u64, size: u64, kind: AllocationKind) {
+        if size > 0 {
+            self.sizes.insert(address, size);
+            self.host_visible.extend((kind == AllocationKind::HostVisible).then_some(address));
             self.event(EventKind::Allocate(kind), address, size);
         }
     }
 
+    /// The allocations that overlap a range.
+    fn overlapping(&self, range: &Range<u64>) -> Vec<Range<u64>> {
+        let first = self.holding(range.start).map_or(range.start, |allocation| allocation.start);
+        self.sizes.range(first..range.end).map(|(start, size)| *start..start + size).collect()
+    }
+
+    /// Adds an allocation. Any that it overlaps went with a context or a pool.
+    pub fn allocate(&mut self, address: u64, size: u64, kind: AllocationKind) {
+        self.overlapping(&(address..address + size)).into_iter().for_each(|gone| self.free(gone.start));
+        self.insert(address, size, kind);
+    }
+
+    /// Makes changes that come before a launch which has been numbered already.
+    pub fn before(&mut self, launch: LaunchNumber, change: impl FnOnce(&mut Self)) {
+        self.starting = Some(launch);
+        change(self);
+        self.starting = None;
+    }
+
+    /// Adds a variable of a module in a context, unless it has been added.
+    pub fn declare(&mut self, context: u64, variable: &Variable) {
+        let is_shared = variable.kind == AllocationKind::HostVisible && self.sizes.contains_key(&variable.address);
+        if self.variables.insert(variable.address, context) != Some(context) && !is_shared {
+            self.allocate(variable.address, variable.size, variable.kind);
+            self.variables.insert(variable.address, context);
+        }
+    }
+
+    /// Notes that another process or device may write the allocation that holds an address.
+    pub fn export(&mut self, address: u64) {
+        if let Some(range) = self.holding(address).filter(|range| self.host_visible.insert(range.start)) {
+            self.event(EventKind::Allocate(AllocationKind::HostVisible), range.start, range.end - range.start);
+        }
+    }
+
+    /// Notes a reservation of addresses. One that the program asked to follow another grows that one.
+    pub fn reserve(&mut self, range: Range<u64>, wanted: u64) {
+        self.boundaries.retain(|boundary| !range.contains(boundary));
+        self.boundaries.extend((range.start != wanted).then_some(range.start));
+        self.boundaries.insert(range.end);
+    }
+
+    /// Maps memory. Mappings that touch within a reservation are one allocation, since arrays lie across them.
+    pub fn map(&mut self, mut range: Range<u64>) {
+        let neighbour = |edge, address| self.holding(address).filter(|_| !self.boundaries.contains(&edge));
+        let (below, above) = (neighbour(range.start, range.start.wrapping_sub(1)), neighbour(range.end, range.end));
+        for joined in below.into_iter().chain(above) {
+            self.sizes.remove(&joined.start);
+            self.host_visible.remove(&joined.start);
+            range = range.start.min(joined.start)..range.end.max(joined.end);
+        }
+        // Mapped memory may have another mapping, in this process or another.
+        self.insert(range.start, range.end - range.start, AllocationKind::HostVisible);
+    }
+
+    /// Unmaps memory, which may be part of an allocation or several.
+    pub fn unmap(&mut self, range: Range<u64>) {
+        for allocation in self.overlapping(&range) {
+            self.free(allocation.start);
+            for rest in [allocation.start..range.start, range.end..allocation.end] {
+                self.insert(rest.start, rest.end.saturating_sub(rest.start), AllocationKind::HostVisible);
+            }
+        }
+    }
+
+    /// Whether an address is in an allocation that the host may be able to write.
+    pub fn is_host_visible(&self, address: u64) -> bool {
+        self.holding(address).is_some_and(|allocation| self.host_visible.contains(&allocation.start))
+    }
+
     pub fn free(&mut self, address: u64) {
         if let Some(size) = self.sizes.remove(&address) {
+            self.host_visible.remove(&address);
+            self.variables.remove(&address);
             self.event(EventKind::Free, address, size);
         }
     }
 
-    pub fn write(&self, address: u64, size: u64) {
-        self.event(EventKind::Write, address, size);
+    pub fn write(&self, range: &Range<u64>) {
+        if !range.is_empty() {
+            self.event(EventKind::Write, range.start, range.end - range.start);
+        }
     }
 
     /// The allocation that holds an address.

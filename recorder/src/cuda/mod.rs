@@ -1,28 +1,40 @@
 //! The cuda backend: each recorded kernel is replaced by a twin, rewritten from its PTX, that logs itself.
 //!
-//! `process` answers the agent. `image` finds a module's PTX, or has `recover` do so, which `ptx` parses, `lower` puts in the trace's terms,
-//! `symbols` gives lines and variables, and `twin` rewrites; `kernels` keeps the results. A launch under way is a
-//! `flight`, whose records come through the `ring` and its `reader` to the `drain`, which hands each to its `warp`.
-//! `transfers` follows asynchronous copies to their ends, and `fault` finds the lane behind a driver error.
+//! `process` answers the agent. `modules` holds what the program has loaded: `image` and `fatbin` find the PTX that the
+//! driver runs, or have `recover` do so, and `ptxas` its options. `ptx` parses that, `lower` puts it in the trace's
+//! terms, `symbols` gives lines and variables, and `twin` rewrites it. `kernels` loads the twins, once `rehearsal` has
+//! shown that the driver's compiler survives them. `streams` knows what may still be running.
+//!
+//! A recorded launch under way is a `flight`, whose records come through the `ring` and its `reader` to the `drain`,
+//! which hands each to its `warp`. `transfers` follows asynchronous copies to their ends. After a driver error, `blame`
+//! finds the launch and `fault` the lane.
 
 mod agent;
+mod blame;
 mod drain;
+mod facts;
+mod fatbin;
 mod fault;
 mod flight;
 mod image;
+mod inlining;
 mod kernels;
 mod layout;
 mod lower;
 mod memory;
+mod modules;
 mod placements;
 mod process;
 #[path = "../../agents/cuda/protocol.rs"]
 mod protocol;
 mod ptx;
+mod ptxas;
 mod reader;
 mod recover;
+mod rehearsal;
 mod ring;
 mod sources;
+mod streams;
 mod symbols;
 mod tensor_map;
 #[cfg(test)]
@@ -37,6 +49,7 @@ use std::os::fd::IntoRawFd;
 use std::process::Command;
 
 pub use process::serve;
+pub use rehearsal::rehearse;
 
 use crate::Error;
 use crate::memory_file::{memory_file, path_of};
@@ -67,7 +80,7 @@ pub fn rewrite_ptx(text: &str) -> Result<usize, Box<dyn std::error::Error>> {
     let units = kernels.map(|kernel| lower::Unit::new(&module, kernel.name, false)).collect::<Result<Vec<_>, _>>()?;
     for unit in &units {
         symbols::program(unit).0.validate()?;
-        twin::apart(unit, &unit.device_variables().map(|variable| (variable.name, 0x1000)).collect(), &settings)?;
+        twin::apart(unit, &unit.device_variables().map(|variable| (variable.name, 0x1000)).collect(), &settings, 64)?;
     }
     twin::beside(&module, &units, &settings);
     Ok(units.len())

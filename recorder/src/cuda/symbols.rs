@@ -1,11 +1,12 @@
 //! Gives a lowered kernel its lines, scopes and variables: from DWARF in a debug build, else from `.loc` alone.
 
 use gtrace_format::model::{
-    Arithmetic, Expression, Location, Operand, Piece, Program, Scope, ScopeId, ScopeKind, Slot, SourceLine, Space,
-    Storage, Term, TypeId,
+    Arithmetic, Expression, Location, Operand, Piece, Program, Scope, ScopeId, Slot, SourceLine, Space, Storage, Term,
+    TypeId,
 };
 use rustc_hash::FxHashMap;
 
+use super::inlining::{Chains, function_scope};
 use super::lower::{Base, LaneUse, Meaning, Routine, Unit, code_address, parameter_offsets};
 use super::placements;
 use super::ptx::{self, Loc, Sections, StateSpace, Statement};
@@ -107,46 +108,6 @@ fn sections<'a>(unit: &Unit<'a>) -> (Sections<'a>, Vec<&'a str>) {
     (ptx::assemble(module, address).unwrap_or_default(), named)
 }
 
-/// A call that was inlined: the scope that it is in, the label and offset of its callee's name, and its place.
-type Inlining<'a> = (ScopeId, (&'a str, i64), [u32; 3]);
-
-/// Makes scopes from the inline chains of `.loc` directives.
-struct Chains<'a, 'b> {
-    sections: &'b Sections<'a>,
-    /// The scope of the last `.loc` at each place, which is what a later `inlined_at` means by that place.
-    at_place: FxHashMap<[u32; 3], ScopeId>,
-    made: FxHashMap<Inlining<'a>, ScopeId>,
-    root: ScopeId,
-}
-
-fn function_scope(
-    parent: Option<ScopeId>,
-    name: String,
-    declared: Option<SourceLine>,
-    call_site: Option<SourceLine>,
-) -> Scope {
-    let kind = ScopeKind::Function { name, declared, call_site, result: None, result_location: Vec::new() };
-    Scope { parent, kind, variables: Vec::new() }
-}
-
-impl<'a> Chains<'a, '_> {
-    fn scope(&mut self, loc: &Loc<'a>, call_site: Option<SourceLine>, scopes: &mut Vec<Scope>) -> ScopeId {
-        let scope = loc.inlined.map_or(self.root, |((label, offset), call)| {
-            let parent = self.at_place.get(&call).copied().unwrap_or(self.root);
-            *self.made.entry((parent, (label, offset), call)).or_insert_with(|| {
-                let start = self.sections.labels.get(label).unwrap_or(&0).wrapping_add_signed(offset) as usize;
-                let text =
-                    self.sections.data.get(".debug_str").and_then(|strings| strings.get(start..)).unwrap_or_default();
-                let name = String::from_utf8_lossy(text.split(|byte| *byte == 0).next().unwrap_or_default());
-                scopes.push(function_scope(Some(parent), dwarf::demangle(&name), None, call_site));
-                ScopeId(scopes.len() as u32 - 1)
-            })
-        });
-        self.at_place.insert(loc.place, scope);
-        scope
-    }
-}
-
 /// The `.loc` in force at each instruction of a function, and all those that come just before it.
 fn locs<'a>(routine: &Routine<'a>) -> Vec<Vec<Loc<'a>>> {
     let mut all = vec![Vec::new()];
@@ -214,12 +175,7 @@ pub fn program(unit: &Unit) -> (Program, Option<String>) {
             Some(SourceLine { file: tables.file(unit.module.files.get(&file).filter(|_| line > 0)?), line })
         };
         let Some(opening) = locs.iter().flatten().next().map(|loc| loc.place) else { continue };
-        let mut chains = Chains {
-            sections: &sections,
-            at_place: FxHashMap::default(),
-            made: FxHashMap::default(),
-            root: ScopeId(chained.len() as u32),
-        };
+        let mut chains = Chains::new(unit.module, &sections, ScopeId(chained.len() as u32));
         if !described {
             chained.push(function_scope(None, function.name.clone(), line_of(&mut tables, opening), None));
         }
@@ -229,14 +185,13 @@ pub fn program(unit: &Unit) -> (Program, Option<String>) {
         let code = program.instructions[routine.first.index()..][..locs.len()].iter().map(|code| &code.text);
         let loading = code.take_while(|text| described && (text.starts_with("ld.param") || text.contains(" %SP")));
         function.body_address = code_address(routine.index, past_prologue.unwrap_or(0).max(loading.count()));
-        let (mut line, mut scope) = (None, chains.root);
+        let (mut line, mut scope) = (None, ScopeId(chained.len().saturating_sub(1) as u32));
         for (at, locs) in locs.iter().enumerate() {
             let id = routine.first.index() + at;
             for loc in locs {
                 line = line_of(&mut tables, loc.place);
                 if !described {
-                    scope =
-                        chains.scope(loc, loc.inlined.and_then(|(_, call)| line_of(&mut tables, call)), &mut chained);
+                    scope = chains.scope(loc, &mut tables, &mut chained);
                 }
             }
             let instruction = &mut program.instructions[id];

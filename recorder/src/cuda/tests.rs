@@ -6,7 +6,7 @@ use std::process::Command;
 
 use gtrace_format::model::{Instruction, Program, ScopeKind, Type};
 
-use super::image::Image;
+use super::image::{Chooser, Image};
 use super::lower::{Unit, calls_indirectly};
 use super::ptx::{Module, Statement};
 use super::twin::{self, Addresses, Settings};
@@ -99,7 +99,7 @@ fn twins(ptx: &str, settings: &Settings) -> Vec<String> {
     }
     let apart = |unit: &Unit| {
         let addresses: Addresses = unit.device_variables().map(|variable| (variable.name, 0x7f00_0000_0000)).collect();
-        let twin = twin::apart(unit, &addresses, settings).unwrap();
+        let twin = twin::apart(unit, &addresses, settings, 64).unwrap();
         assert_fills_each_record(unit, &twin);
         twin
     };
@@ -214,6 +214,13 @@ fn twins_of_tensor_core_and_asynchronous_code_assemble() {
     assembles("modern.cu", &["-lineinfo"], &settings(true, &["0"]));
 }
 
+/// What the driver would take from a fat binary, as one module.
+fn settled(fatbin: &[u8], architecture: u32) -> Option<String> {
+    let read = &mut |address, length| Ok(fatbin[address as usize..][..length as usize].to_vec());
+    let image = Image::at(read, 0, Chooser { architecture, ignores_cubins: false }).unwrap();
+    image.settle().map(|settled| settled.ptx)
+}
+
 #[test]
 fn ptx_comes_out_of_fat_binaries_however_they_are_compressed() {
     for mode in ["none", "speed", "size"].into_iter().filter(|_| has_nvcc()) {
@@ -221,17 +228,75 @@ fn ptx_comes_out_of_fat_binaries_however_they_are_compressed() {
             "sum.cu",
             &["-fatbin", "-gencode=arch=compute_75,code=compute_75", &format!("--compress-mode={mode}")],
         );
-        let target = |architecture| {
-            let image = Image::at(
-                &mut |address, length| Ok(fatbin[address as usize..][..length as usize].to_vec()),
-                0,
-                architecture,
-            )
-            .unwrap();
-            image.ptx.first().map(|ptx| Module::parse(ptx).unwrap().architecture())
-        };
-        assert_eq!([70, 86, 90].map(target), [None, Some(75), Some(90)], "{mode}");
+        let target = |architecture| Some(Module::parse(&settled(&fatbin, architecture)?).unwrap().target.to_owned());
+        let targets = [70, 86, 90, 100].map(target);
+        assert_eq!(targets.each_ref().map(Option::as_deref), [None, Some("sm_75"), Some("sm_90a"), Some("sm_90")]);
     }
+}
+
+/// The PTX for sm_90 of builds.cu, built with these flags alone.
+fn ptx_of_build(flags: &str) -> Option<String> {
+    let out = tempfile::NamedTempFile::new().unwrap();
+    run(Command::new("nvcc").args(flags.split(' ')).args(["-fatbin", "-o"]).arg(out.path()).arg(program("builds.cu")));
+    settled(&std::fs::read(out.path()).unwrap(), 90)
+}
+
+#[test]
+fn the_ptx_is_that_of_the_machine_code_which_the_driver_picks() {
+    let builds = [
+        ("-lineinfo", ["90a,code=sm_90a", "90,code=compute_90"], Some("sm_90a")),
+        ("-lineinfo", ["90,code=sm_90", "90a,code=compute_90a"], Some("sm_90")),
+        ("-lineinfo", ["75,code=sm_90", "90,code=compute_90"], Some("sm_75")),
+        ("-O3", ["75,code=[sm_90,compute_75]", "90,code=compute_90"], Some("sm_75")),
+        ("-O3", ["90,code=sm_90", "75,code=compute_75"], None),
+    ];
+    for (flag, [first, second], target) in builds.into_iter().filter(|_| has_nvcc()) {
+        let ptx = ptx_of_build(&format!("{flag} -gencode=arch=compute_{first} -gencode=arch=compute_{second}"));
+        assert_eq!(ptx.as_deref().map(|ptx| Module::parse(ptx).unwrap().target), target, "{first} {second}");
+    }
+}
+
+#[test]
+fn a_twin_fuses_only_if_the_original_does() {
+    let builds = [
+        ("-arch=sm_90", "sub.f32"),
+        ("-arch=sm_90 -Xptxas --fmad=false", "sub.rn.f32"),
+        ("-arch=compute_90 -Xptxas -O0", "sub.rn.f32"),
+    ];
+    for (flags, sum) in builds.into_iter().filter(|_| has_nvcc()) {
+        assert!(ptx_of_build(&format!("-lineinfo {flags}")).unwrap().contains(sum), "{flags}");
+    }
+}
+
+#[test]
+fn machine_code_shows_whether_it_was_fused() {
+    for name in ["builds.cu", "features.cu"].into_iter().filter(|_| has_nvcc()) {
+        assert!(!recover::fuses_nothing(&compile(name, &["-cubin", "-lineinfo"])), "{name}");
+        assert!(recover::fuses_nothing(&compile(name, &["-cubin", "-lineinfo", "-Xptxas=--fmad=false"])), "{name}");
+    }
+}
+
+#[test]
+fn twins_of_rare_instructions_assemble() {
+    assembles("instructions.cu", &["-lineinfo"], &settings(true, &["0"]));
+    assembles("writers.cu", &["-G"], &settings(false, &[]));
+}
+
+#[test]
+fn calls_that_only_a_comment_gives_are_frames() {
+    let source = program("triton_reductions.py");
+    let ptx = format!(
+        ".version 8.0\n.target sm_80\n.entry spread() {{\n.loc 1 14 0 // triton_reductions.py:14:0\nbar.sync 0;
+        .loc 2 191 40 // standard.py:191:40 @[ triton_reductions.py:10:18 @[ triton_reductions.py:17:25 ] ]\nret; }}
+        .file 1 {}\n.file 2 \"/gone/standard.py\"",
+        ptx::quote(source.to_str().unwrap())
+    );
+    let program = &programs(&ptx)[0];
+    let frames = program.enclosing(program.instructions[1].scope).map(|(_, scope)| match &scope.kind {
+        ScopeKind::Function { name, call_site, .. } => (name.as_str(), call_site.map(|site| (site.file.0, site.line))),
+        ScopeKind::Block => panic!("a block"),
+    });
+    assert_eq!(frames.collect::<Vec<_>>(), [("??", Some((0, 10))), ("largest_of", Some((0, 17))), ("spread", None)]);
 }
 
 /// The program of each kernel of a module.

@@ -12,7 +12,15 @@ use super::layout::LANES;
 use super::lower::{Queue, Transfer};
 use super::tensor_map::{self, TensorMap};
 
+/// In a cluster, a block's shared memory is at its rank times this.
+const BLOCK_STRIDE: u64 = 1 << 24;
+/// How much shared memory a cluster can address.
+const CLUSTER_BYTES: u64 = 16 * BLOCK_STRIDE;
+/// No block has more shared memory than this.
+const MAX_SHARED_BYTES: u64 = 256 << 10;
+
 /// Memory that a copy touches.
+#[derive(Clone, Copy)]
 pub struct Piece {
     lane: u8,
     kind: AccessKind,
@@ -78,19 +86,36 @@ impl Transfers<'_, '_> {
                     underway[Queue::Short as usize].push(Piece { bytes: Some(bytes), ..store });
                 }
                 Transfer::Bulk { inward, tensor } => {
-                    let Some((size, ranges)) = self.extent(&values[2..], tensor) else {
+                    let (size, ranges) = self.extent(&values[3..], tensor).unwrap_or_else(|| {
                         self.lose_track();
-                        continue;
-                    };
+                        if inward { (MAX_SHARED_BYTES, Vec::new()) } else { (0, vec![(0, u64::MAX)]) }
+                    });
                     let (load, store) = (AccessKind::Load, AccessKind::Store);
                     let (near, far) = if inward { (store, load) } else { (load, store) };
                     let global = ranges.into_iter().map(|(address, size)| piece(far, Space::Global, address, size));
-                    let list = match inward {
-                        true => self.awaited.entry(self.barrier(values[1])).or_default(),
-                        false => &mut underway[Queue::Bulk as usize],
-                    };
-                    list.extend(global.chain([piece(near, Space::Shared, values[0], size)]));
+                    let shared = Some(piece(near, Space::Shared, values[0], size)).filter(|_| size > 0);
+                    match shared.filter(|_| inward) {
+                        Some(shared) => self.deliver(global.collect(), shared, values[1], values[2]),
+                        None => underway[Queue::Bulk as usize].extend(global.chain(shared)),
+                    }
                 }
+                Transfer::Send { element_bytes } => {
+                    let mut bytes = [0; 16];
+                    let elements = values[4..].iter().map(|element| element.to_le_bytes());
+                    let data = elements.flat_map(|element| element.into_iter().take(element_bytes.into()));
+                    bytes.iter_mut().zip(data).for_each(|(to, from)| *to = from);
+                    let store = piece(AccessKind::Store, Space::Shared, values[0], values[2].min(MAX_SHARED_BYTES));
+                    let bytes = Some(bytes).filter(|_| values.len() > 4 && store.size <= 16);
+                    self.deliver(Vec::new(), Piece { bytes, ..store }, values[1], values[3]);
+                }
+                Transfer::Scatter => {
+                    underway[Queue::Bulk as usize].push(piece(AccessKind::Store, Space::Global, 0, u64::MAX));
+                }
+                Transfer::Unplaced { shared, global } if done.is_empty() => {
+                    done.extend(shared.then(|| piece(AccessKind::Store, Space::Shared, 0, CLUSTER_BYTES)));
+                    done.extend(global.then(|| piece(AccessKind::Store, Space::Global, 0, u64::MAX)));
+                }
+                Transfer::Unplaced { .. } => {}
                 Transfer::Commit(queue) => {
                     let own = underway[queue as usize].iter_mut().filter(|piece| piece.lane == lane);
                     own.for_each(|piece| piece.commits += 1);
@@ -111,6 +136,18 @@ impl Transfers<'_, '_> {
         }
         if transfer.completes() {
             complete(&done, site, builder);
+        }
+    }
+
+    /// Has a store into shared memory complete at a barrier, after the loads that feed it. If `blocks` has any bits, each
+    /// block with such a rank gets the store, at its own copy of the address and of the barrier.
+    fn deliver(&mut self, mut loads: Vec<Piece>, store: Piece, barrier: u64, blocks: u64) {
+        let ranks = lanes(blocks).map(Some).chain((blocks == 0).then_some(None));
+        for rank in ranks {
+            let moved = |address: u64| rank.map_or(address, |rank| rank as u64 * BLOCK_STRIDE + address % BLOCK_STRIDE);
+            let pieces = self.awaited.entry(self.barrier(moved(barrier))).or_default();
+            pieces.append(&mut loads);
+            pieces.push(Piece { address: moved(store.address), ..store });
         }
     }
 

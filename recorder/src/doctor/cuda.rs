@@ -1,8 +1,8 @@
 //! The NVIDIA driver and its devices.
 #![allow(unsafe_code, reason = "the driver is a C library")]
 
-use super::library::{Library, place, text_of};
 use super::{Diagnosis, Finding};
+use crate::driver_library::{Library, place, text_of};
 
 const NO_DEVICE: i32 = 100;
 /// The attributes that hold a device's compute capability.

@@ -1,7 +1,6 @@
 //! Finds out which backends can record on this machine, and how to get what is missing.
 
 mod cuda;
-mod library;
 mod native;
 mod opencl;
 

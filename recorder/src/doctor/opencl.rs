@@ -3,8 +3,8 @@
 
 use std::ffi::CStr;
 
-use super::library::{Library, place, text_of};
 use super::{Diagnosis, Finding};
+use crate::driver_library::{Library, place, text_of};
 use crate::opencl::{Compiler, INSTALL_COMPILER, has_intel_gpu_driver};
 
 const INSTALL_LOADER: &str = "apt install ocl-icd-libopencl1";

@@ -26,6 +26,14 @@ pub enum Role {
     Exits,
 }
 
+/// One element of an atomic's data; of an element of 128 bits, the low or the high half.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Part {
+    pub element: usize,
+    pub bits: u32,
+    pub high: bool,
+}
+
 /// Where the twin finds a value to log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source<'a> {
@@ -34,9 +42,9 @@ pub enum Source<'a> {
     /// The result of a second copy of the instruction, since reading the first would stop ptxas fusing it.
     Duplicate,
     /// This element of what an atomic found in memory.
-    Found(usize),
+    Found(Part),
     /// This element of what it left there.
-    Left(usize),
+    Left(Part),
     /// The address of a variable in its own space.
     Address(&'a str),
     /// The generic address of a space.
@@ -45,6 +53,10 @@ pub enum Source<'a> {
     Enabled,
     /// A register, number or address among the instruction's operands.
     Input { operand: u8, leaf: u8 },
+    /// An operand's address in shared memory, which the instruction may give as a generic one.
+    Shared { operand: u8 },
+    /// A number that the drain needs.
+    Constant(u32),
     /// How many bytes a short copy reads.
     Readable,
     /// A 32-bit word of the memory that an operand points to.
@@ -283,7 +295,10 @@ impl<'a, 'b> Context<'a, 'b> {
 
     /// Logs where the generic windows start.
     pub fn log_bases(&mut self) {
-        for base in [Base::Local, Base::Shared, Base::Constant] {
+        let has_pointers_to_parameters = self.code.iter().any(|each| each.opcode() == "cvta" && each.has("param"));
+        let parameters =
+            (has_pointers_to_parameters && !self.function.parameters.is_empty()).then_some(Base::Parameter);
+        for base in [Base::Local, Base::Shared, Base::Constant].into_iter().chain(parameters) {
             let slot = self.lanes.slot(LaneUse::Base(base));
             self.log(slot, Source::Base(base), 8);
         }
@@ -305,10 +320,19 @@ impl<'a, 'b> Context<'a, 'b> {
             "cp" => self.copy_asynchronously(),
             "ldmatrix" | "stmatrix" => self.matrices(),
             "wmma" => self.tile(),
-            "sust" | "sured" | "tensormap" | "discard" => Some(self.unseen()),
+            "sust" | "sured" => Some(self.unplaced(Some(StateSpace::Global))),
+            "multimem" if self.instruction.has("ld_reduce") => {
+                self.log_results();
+                Some(Role::Plain)
+            }
+            // The address stands for a copy on each device, which kernels reach at other addresses.
+            "multimem" => Some(self.unplaced(Some(StateSpace::Global))),
+            "tensormap" | "discard" => self.overwrite(128).map(|()| Role::Plain),
             "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "brkpt" => self.jump(),
             "bar" | "barrier" | "mbarrier" | "membar" | "fence" => self.synchronise(),
             "shfl" | "vote" | "match" | "redux" | "elect" | "wgmma" => self.collective(),
+            // Its stamp puts what follows after the stores of the launch that it waits for.
+            "griddepcontrol" if self.instruction.has("wait") => Some(Role::Acquires),
             "nanosleep" | "setmaxnreg" | "griddepcontrol" => Some(Role::Blocks),
             "prefetch" | "prefetchu" | "applypriority" | "pmevent" | "stackrestore" => Some(Role::Plain),
             _ => self.arithmetic(),

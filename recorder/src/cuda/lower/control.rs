@@ -25,11 +25,10 @@ impl Context<'_, '_> {
             }
             "call" if self.is_external(self.at) => {
                 let quiet = ["vprintf", "malloc", "free", "__assertfail"];
-                self.writes_unseen = !self
-                    .instruction
-                    .operands
-                    .iter()
-                    .any(|operand| operand.name().is_some_and(|name| quiet.contains(&name)));
+                let is_quiet = |operand: &ptx::Operand| operand.name().is_some_and(|name| quiet.contains(&name));
+                if !self.instruction.operands.iter().any(is_quiet) {
+                    self.unplaced(None);
+                }
                 return Some(Role::Blocks);
             }
             "call" => (Op::Call(Operand::Constant(0)), Role::Jumps),
@@ -53,6 +52,9 @@ impl Context<'_, '_> {
                 return Some(Role::Plain);
             }
             "mbarrier" => {
+                if has("init") {
+                    self.overwrite(8)?;
+                }
                 let address =
                     instruction.operands.get(first).filter(|operand| matches!(operand, ptx::Operand::Address(_)));
                 let id = address.and_then(|address| self.value(address.parts().first()?, Scalar::Unsigned(32)));

@@ -4,7 +4,7 @@ use gtrace_format::model::{
     Access, AccessKind, Atomicity, Op, Operand, Operation, Ordering, Recipe, Scalar, Slot, Space, Visibility,
 };
 
-use super::context::{Context, Role, Source};
+use super::context::{Context, Part, Role, Source};
 use super::names::scalar_of;
 use super::{Base, LaneUse, Meaning, flow, parameter_offsets};
 use crate::cuda::ptx::{self, Instruction, StateSpace};
@@ -90,7 +90,7 @@ impl Context<'_, '_> {
     pub(super) fn load_or_store(&mut self) -> Option<Role> {
         let (instruction, storing) = (self.instruction, self.instruction.opcode() == "st");
         if instruction.has("async") || instruction.has("bulk") {
-            return Some(self.unseen());
+            return self.send();
         }
         let ([address, data], ty) = (if storing { [0, 1] } else { [1, 0] }, instruction.types().last()?);
         let kind = if storing { AccessKind::Store } else { AccessKind::Load };
@@ -109,25 +109,36 @@ impl Context<'_, '_> {
 
     pub(super) fn atomic(&mut self) -> Option<Role> {
         let (instruction, results) = (self.instruction, self.results());
-        let bits = ptx::type_bits(instruction.types().last()?).filter(|bits| (16..=64).contains(bits))?;
+        let bits = ptx::type_bits(instruction.types().last()?).filter(|bits| *bits >= 16)?;
         if instruction.has("async") {
-            return Some(self.unseen());
+            return self.send();
         }
         let address = usize::from(instruction.opcode() == "atom");
         let mut place = self.place(instruction.operands.get(address)?, instruction.space(), AccessKind::Load)?;
         place.atomic = Some(atomicity(instruction, Ordering::Relaxed));
         let (mut found, mut left) = (Vec::new(), Vec::new());
-        for index in 0..instruction.operands.get(address + 1)?.parts().len() {
-            let before = results.get(index).copied().flatten().map_or_else(|| self.scratch(), |register| register.slot);
-            let after = self.scratch();
-            self.log(before, Source::Found(index), (bits / 8) as u8);
-            self.log(after, Source::Left(index), (bits / 8) as u8);
-            found.push(before.into());
-            left.push(after.into());
+        for element in 0..instruction.operands.get(address + 1)?.parts().len() {
+            for half in 0..bits.div_ceil(64) {
+                let result = results.get(element).copied().flatten();
+                let before = result.map_or_else(|| self.scratch(), |register| register.slot.plus(half));
+                let (after, part, bytes) = (self.scratch(), Part { element, bits, high: half == 1 }, bits.min(64) / 8);
+                self.log(before, Source::Found(part), bytes as u8);
+                self.log(after, Source::Left(part), bytes as u8);
+                found.push(before.into());
+                left.push(after.into());
+            }
         }
         self.touch(place.clone(), bits, found);
         self.touch(Access { kind: AccessKind::Store, ..place }, bits, left);
         Some(Role::Atomic)
+    }
+
+    /// Stores so many bytes, which the trace does not hold, at the instruction's first operand.
+    pub(super) fn overwrite(&mut self, bytes: usize) -> Option<()> {
+        let place = self.place(self.instruction.operands.first()?, self.instruction.space(), AccessKind::Store)?;
+        let values = vec![self.unknown(); bytes / 8];
+        self.ops.push(Op::Access(Access { element_bytes: 8, values, ..place }));
+        Some(())
     }
 
     /// The call that a `.param` variable is for, and the lane slot of its bytes at an offset.

@@ -63,6 +63,8 @@ pub enum Base {
     Local,
     Shared,
     Constant,
+    /// The kernel's parameters, for a `__grid_constant__` one.
+    Parameter,
 }
 
 impl Base {
@@ -72,6 +74,7 @@ impl Base {
             Self::Local => "local",
             Self::Shared => "shared",
             Self::Constant => "const",
+            Self::Parameter => "param",
         }
     }
 }
@@ -173,7 +176,7 @@ pub fn calls_indirectly(ptx: &str) -> bool {
 }
 
 /// Whether a function is one by which the device runtime launches a kernel or a graph.
-fn is_device_launch(name: &str) -> bool {
+pub fn is_device_launch(name: &str) -> bool {
     let name = name.trim_start_matches("__cudaCDP2").trim_start_matches("cuda");
     name.starts_with("LaunchDevice") || name == "GraphLaunch"
 }
@@ -344,6 +347,13 @@ impl<'a> Unit<'a> {
     pub fn program(&self) -> Program {
         // A cluster has up to 16 blocks, each with 16 MiB of addresses.
         let shared = if self.module.architecture() >= 90 { 1 << 28 } else { 1 << 24 };
+        let parameters = &self.module.functions[self.routines[0].index].parameters;
+        let end = parameters.iter().zip(parameter_offsets(parameters)).next_back();
+        let windows = [
+            (Space::Local, Base::Local, 1 << 24),
+            (Space::Shared, Base::Shared, shared),
+            (Space::Parameter, Base::Parameter, end.map_or(0, |(last, offset)| u64::from(offset) + last.size())),
+        ];
         let window = |(space, base, size)| Some(Window { space, start: self.lanes.find(&LaneUse::Base(base))?, size });
         let function = |routine: &Routine| model::Function {
             name: crate::dwarf::demangle(self.module.functions[routine.index].name),
@@ -363,10 +373,7 @@ impl<'a> Unit<'a> {
                 .map(|lowered| lowered.model.clone())
                 .collect(),
             lane_slots: self.lanes.0.len() as u32,
-            windows: [(Space::Local, Base::Local, 1 << 24), (Space::Shared, Base::Shared, shared)]
-                .into_iter()
-                .filter_map(window)
-                .collect(),
+            windows: windows.into_iter().filter_map(window).collect(),
             ..Program::default()
         }
     }

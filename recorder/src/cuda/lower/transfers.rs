@@ -21,9 +21,16 @@ pub enum Queue {
 pub enum Transfer {
     /// Starts a short copy. Logs its shared address, how many bytes come from the source, and the source's words.
     Copy { bytes: u8 },
-    /// Starts a bulk copy, into shared memory or out of it. Logs its shared address and its barrier, and then its
-    /// global address and size, or its tensor's map and its coordinates there.
+    /// Starts a bulk copy, into shared memory or out of it. Logs its shared address, its barrier and which blocks
+    /// get a copy, and then its global address and size, or its tensor's map and its coordinates there.
     Bulk { inward: bool, tensor: bool },
+    /// Starts to write shared memory anywhere in the cluster. Logs the address, the barrier, the size, which blocks
+    /// get a copy (0 for just the one addressed), and any data, in elements of this many bytes.
+    Send { element_bytes: u8 },
+    /// Starts a bulk copy into global memory whose places are not known.
+    Scatter,
+    /// Writes memory whose places are not known, at once.
+    Unplaced { shared: bool, global: bool },
     /// Ends a group.
     Commit(Queue),
     /// Waits for the copies after which at least this many groups have been ended.
@@ -37,7 +44,7 @@ pub enum Transfer {
 impl Transfer {
     /// Whether the instruction has an [`Op::Regions`] for the copies that end there. It comes just before the logs.
     pub fn completes(self) -> bool {
-        matches!(self, Self::Wait { .. } | Self::Arrived)
+        matches!(self, Self::Wait { .. } | Self::Arrived | Self::Unplaced { .. })
     }
 }
 
@@ -59,18 +66,42 @@ impl<'a> Context<'a, '_> {
         self.logs.last_mut().into_iter().for_each(|logged| logged.transfer = Some(transfer));
     }
 
-    /// An instruction that writes memory in a way that the trace cannot place.
-    pub(super) fn unseen(&mut self) -> Role {
+    /// An instruction that writes memory in a way that the trace cannot place, in a space or through a generic address.
+    pub(super) fn unplaced(&mut self, space: Option<StateSpace>) -> Role {
+        let (shared, global) = (space != Some(StateSpace::Global), space != Some(StateSpace::Shared));
         self.writes_unseen = true;
-        self.log_results();
+        self.announce(Transfer::Unplaced { shared, global }, Source::Enabled);
         Role::Plain
+    }
+
+    /// Logs an address in shared memory, which may be given as a generic one.
+    fn log_shared(&mut self, operand: usize) {
+        self.log_scratch(Source::Shared { operand: operand as u8 }, 4);
+    }
+
+    /// `st.async`, `red.async` and `st.bulk`.
+    pub(super) fn send(&mut self) -> Option<Role> {
+        let instruction = self.instruction;
+        let [_, data, ptx::Operand::Address(_)] = &instruction.operands[..] else {
+            return Some(self.unplaced(instruction.space()));
+        };
+        let (element_bytes, count) = (ptx::type_bits(instruction.types().last()?)? / 8, data.parts().len());
+        self.announce(Transfer::Send { element_bytes: element_bytes as u8 }, Source::Enabled);
+        self.log_shared(0);
+        self.log_shared(2);
+        self.log_scratch(Source::Constant(element_bytes * count as u32), 4);
+        self.log_scratch(Source::Constant(0), 4);
+        for leaf in (0..count).filter(|_| instruction.opcode() == "st" && element_bytes <= 8) {
+            self.log_scratch(input(1, leaf), element_bytes as u8);
+        }
+        Some(Role::Plain)
     }
 
     /// A test of a barrier in memory, at which copies may complete.
     pub(super) fn await_copies(&mut self) {
-        if self.module.text.contains("cp.async") {
+        if self.module.text.contains(".async") {
             self.announce(Transfer::Arrived, input(0, 0));
-            self.log_scratch(input(1, 0), 4);
+            self.log_shared(1);
         }
     }
 
@@ -90,7 +121,7 @@ impl<'a> Context<'a, '_> {
             self.announce(Transfer::Commit(queue), Source::Enabled);
         } else if has("mbarrier") && has("arrive") {
             self.announce(Transfer::Hand, Source::Enabled);
-            self.log_scratch(input(0, 0), 4);
+            self.log_shared(0);
         } else if queue == Queue::Short {
             self.short_copy()?;
         } else if !has("prefetch") {
@@ -118,17 +149,30 @@ impl<'a> Context<'a, '_> {
     fn bulk_copy(&mut self) -> Role {
         let (modifiers, operands) = (self.instruction.modifiers(), &self.instruction.operands);
         let spaces: Vec<_> = modifiers.iter().filter_map(|word| StateSpace::named(word)).collect();
-        let (inward, tensor) = (spaces == [StateSpace::Shared, StateSpace::Global], self.instruction.has("tensor"));
-        let unusual =
-            |word: &&str| ["multicast", "im2col", "tile::", "cp_mask"].iter().any(|mode| word.starts_with(mode));
-        if !inward && spaces != [StateSpace::Global, StateSpace::Shared] || modifiers.iter().any(unusual) {
-            return self.unseen();
+        let (inward, tensor) = (spaces.first() == Some(&StateSpace::Shared), self.instruction.has("tensor"));
+        let has_mode = |mode: &str| modifiers.iter().any(|word| word.starts_with(mode));
+        let is_unusual = ["im2col", "tile::", "cp_mask"].into_iter().any(has_mode);
+        let barrier = if inward { 3 - usize::from(tensor) } else { 1 };
+        // The blocks that get a copy come last, but for a hint.
+        let last = operands.len().saturating_sub(1 + usize::from(has_mode("L2::cache_hint")));
+        let blocks = if has_mode("multicast") { input(last, 0) } else { Source::Constant(0) };
+        self.writes_unseen |= is_unusual;
+        if !inward && is_unusual {
+            self.announce(Transfer::Scatter, Source::Enabled);
+            return Role::Plain;
         }
+        let is_sent = inward && (is_unusual || !spaces.contains(&StateSpace::Global));
+        let transfer = if is_sent { Transfer::Send { element_bytes: 0 } } else { Transfer::Bulk { inward, tensor } };
         let (shared, global) = if inward { (0, 1) } else { (1, 0) };
-        let barrier = if inward { 3 - usize::from(tensor) } else { shared };
-        self.announce(Transfer::Bulk { inward, tensor }, Source::Enabled);
+        self.announce(transfer, Source::Enabled);
         self.log_scratch(input(shared, 0), 4);
         self.log_scratch(input(barrier, 0), 4);
+        if is_sent {
+            self.log_scratch(if tensor { Source::Constant(u32::MAX) } else { input(2, 0) }, 4);
+            self.log_scratch(blocks, 4);
+            return Role::Plain;
+        }
+        self.log_scratch(blocks, 4);
         if tensor {
             for word in 0..tensor_map::WORDS as u8 {
                 self.log_scratch(Source::Peek { operand: global as u8, word }, 4);
@@ -150,9 +194,8 @@ impl<'a> Context<'a, '_> {
         let (place, data) = (instruction.operands.get(address)?, instruction.operands.get(1 - address)?);
         let clobbered = loading && place.names().iter().any(|name| data.names().contains(name));
         if !instruction.has("m8n8") || clobbered {
-            self.writes_unseen = !loading;
             self.log_results();
-            return Some(Role::Plain);
+            return Some(if loading { Role::Plain } else { self.unplaced(Some(StateSpace::Shared)) });
         }
         self.log_results();
         let halves: &[_] = if instruction.has("trans") { &[Some(0), Some(1)] } else { &[None] };
@@ -172,8 +215,8 @@ impl<'a> Context<'a, '_> {
 
     /// `wmma`. Which lane holds which element is not published, so the trace has a tile's place and not its data.
     pub(super) fn tile(&mut self) -> Option<Role> {
-        if !self.instruction.has("mma") && self.touch_tile().is_none() {
-            self.writes_unseen = self.instruction.has("store");
+        if !self.instruction.has("mma") && self.touch_tile().is_none() && self.instruction.has("store") {
+            return Some(self.unplaced(self.instruction.space()));
         }
         self.log_results();
         Some(Role::Plain)

@@ -198,12 +198,14 @@ pub struct Loc<'a> {
     pub place: [u32; 3],
     /// For inlined code: the label and offset of the function's name in `.debug_str`, and the place of the call.
     pub inlined: Option<((&'a str, i64), [u32; 3])>,
+    /// The rest of its line.
+    comment: &'a str,
 }
 
 impl<'a> Loc<'a> {
     fn parse(lexer: &mut Lexer<'a>) -> Result<Self> {
         let place = |lexer: &mut Lexer| Ok([lexer.number()?, lexer.number()?, lexer.number()?]);
-        let mut loc = Self { place: place(lexer)?, inlined: None };
+        let mut loc = Self { place: place(lexer)?, inlined: None, comment: lexer.rest_of_line() };
         if lexer.eat(",") {
             lexer.expect("function_name")?;
             let name = (lexer.take(), if lexer.peek() == "+" { lexer.constant()? } else { 0 });
@@ -211,6 +213,19 @@ impl<'a> Loc<'a> {
             loc.inlined = Some((name, place(lexer)?));
         }
         Ok(loc)
+    }
+
+    /// The file's name, the line and the column of each call that the code is inlined at, innermost first, if a comment
+    /// gives them. Triton's LLVM gives them only so: `// standard.py:293:36 @[ k.py:10:18 ]`.
+    pub fn commented_calls(&self) -> Vec<(&'a str, u32, u32)> {
+        let call = |text: &'a str| {
+            let (rest, last) = text.trim_end_matches([' ', ']']).rsplit_once(':')?;
+            match rest.rsplit_once(':').and_then(|(file, line)| Some((file, line.parse().ok()?))) {
+                Some((file, line)) => Some((file, line, last.parse().ok()?)),
+                None => Some((rest, last.parse().ok()?, 0)),
+            }
+        };
+        self.comment.split("@[ ").skip(1).map(call).collect::<Option<_>>().unwrap_or_default()
     }
 }
 

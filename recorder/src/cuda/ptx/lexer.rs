@@ -192,6 +192,11 @@ impl<'a> Lexer<'a> {
         &self.text[mark..self.end.max(mark)]
     }
 
+    /// The rest of the line after the last token taken, which may be a comment.
+    pub fn rest_of_line(&self) -> &'a str {
+        self.text[self.end..].lines().next().unwrap_or_default()
+    }
+
     /// Takes tokens up to and including a semicolon.
     pub fn finish_statement(&mut self) -> Result<()> {
         while !self.eat(";") {

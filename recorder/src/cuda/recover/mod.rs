@@ -93,14 +93,38 @@ pub fn kept(cubin: &[u8]) -> Vec<&str> {
     Elf::parse(cubin).map_or(Vec::new(), |elf| texts(&elf).map(|(_, text)| text).collect())
 }
 
-/// The PTX of a cubin as one module, with its lines and its DWARF.
-pub fn recover(cubin: &[u8]) -> Option<String> {
-    let elf = Elf::parse(cubin).ok()?;
+/// The texts of a cubin, cut into their lines.
+fn split_texts<'a>(elf: &Elf<'a>) -> Vec<Text<'a>> {
     let split = |(section, text): (_, _)| {
         let lines = str::split(text, '\0').take_while(|line| !line.starts_with(".section")).collect();
         Text { section, lines, added: BTreeMap::new() }
     };
-    let mut texts: Vec<_> = texts(&elf).map(split).collect();
+    texts(elf).map(split).collect()
+}
+
+/// Whether a cubin's line table shows that ptxas fused no product of singles or doubles into a sum: each of its fused
+/// multiply-adds comes from an instruction that is one, or that is computed with them.
+pub fn fuses_nothing(cubin: &[u8]) -> bool {
+    /// The low nine bits of `FFMA` and `DFMA`, from sm_70 on.
+    const FUSED_OPCODES: [u16; 2] = [0x23, 0x2b];
+    const EXPLAINED: [&str; 6] = ["fma.", "mad.", "div.r", "rcp.r", "sqrt.r", "call"];
+    let Ok(elf) = Elf::parse(cubin) else { return false };
+    let texts = split_texts(&elf);
+    let opcode = |address: u64| {
+        let section = elf.section_by_index(object::SectionIndex((address >> 32) as usize)).ok()?;
+        Some(u16::from_le_bytes(*section.data().ok()?.get(address as u32 as usize..)?.first_chunk()?) & 0x1ff)
+    };
+    let origins = lines::Origins::read(&elf, &texts).0;
+    let mut fused =
+        origins.iter().filter(|(address, _)| opcode(**address).is_none_or(|it| FUSED_OPCODES.contains(&it)));
+    !origins.is_empty()
+        && fused.all(|(_, (text, line))| EXPLAINED.iter().any(|word| texts[*text].lines[*line].contains(word)))
+}
+
+/// The PTX of a cubin as one module, with its lines and its DWARF.
+pub fn recover(cubin: &[u8]) -> Option<String> {
+    let elf = Elf::parse(cubin).ok()?;
+    let mut texts = split_texts(&elf);
     let origins = lines::Origins::read(&elf, &texts);
     let files = lines::restore(&elf, &origins, &mut texts);
     let sections = dwarf::restore(&elf, &origins, &mut texts);

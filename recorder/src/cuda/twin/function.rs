@@ -3,9 +3,9 @@
 use std::fmt::Write;
 
 use super::calls::{call_taking, loads_result, result_loads};
-use super::{Addresses, Settings, twin_name};
+use super::{Home, REGISTERS_FOR_ANY_GRID, Settings, twin_name};
 use crate::cuda::layout::{HEADER_MARK, ROW_UNITS, SHARD_CONTROL_BYTES};
-use crate::cuda::lower::{Lowered, Meaning, Role, Routine, Source, Unit, calls_indirectly};
+use crate::cuda::lower::{Lowered, Meaning, Role, Routine, Source, Unit};
 use crate::cuda::ptx::{self, Declaration, Instruction, Operand, StateSpace, Statement};
 
 /// Which copy of a function to write.
@@ -37,11 +37,26 @@ fn write_header(out: &mut String, unit: &Unit, index: usize, copy: Copy) {
         None => ".extern .func",
     };
     let results = texts(&function.results).iter().map(|result| format!("({result})")).collect::<String>();
-    emit!(out, "{kind} {results} {name}({})\n{}", parameters.join(", "), function.directives);
-    // A twin beside its original is compiled before its grid is known. One that may synchronise the grid must fit any.
-    let may_cooperate = || calls_indirectly(unit.module.text) && unit.module.text.contains("%envreg");
-    if function.kernel && !function.directives.contains(".maxnreg") && may_cooperate() {
-        emit!(out, ".maxnreg 32");
+    let (directives, _) = without_register_limit(function.directives);
+    emit!(out, "{kind} {results} {name}({})\n{directives}", parameters.join(", "));
+}
+
+/// A function's directives without `.maxnreg`, and that directive's number.
+fn without_register_limit(directives: &str) -> (String, Option<u32>) {
+    let Some((before, after)) = directives.split_once(".maxnreg") else { return (directives.to_owned(), None) };
+    let (number, rest) = after.trim_start().split_once(char::is_whitespace).unwrap_or((after.trim(), ""));
+    (format!("{before}{rest}"), number.parse().ok())
+}
+
+/// Limits a kernel's registers. ptxas ignores its own option for that in a kernel that states the size of its blocks.
+fn write_register_limit(out: &mut String, unit: &Unit, home: Home) {
+    let limit = match home {
+        Home::Apart { registers, .. } => Some(registers),
+        Home::Beside { may_wait } => may_wait.then_some(REGISTERS_FOR_ANY_GRID),
+    };
+    let (_, own) = without_register_limit(unit.module.functions[unit.routines[0].index].directives);
+    if let Some(limit) = limit.into_iter().chain(own).min() {
+        emit!(out, ".maxnreg {limit}");
     }
 }
 
@@ -55,11 +70,14 @@ pub fn write_function(
     unit: &Unit,
     routine: &Routine,
     copy: Copy,
-    addresses: &Addresses,
+    home: Home,
     settings: &Settings,
     hoisted: &[&Declaration],
 ) {
     write_header(out, unit, routine.index, copy);
+    if unit.module.functions[routine.index].kernel {
+        write_register_limit(out, unit, home);
+    }
     emit!(out, "{{ .reg .b64 %gt_address;");
     // Both copies of a kernel's body share its variables, or its shared memory would double.
     let mut depth = 0;
@@ -72,7 +90,7 @@ pub fn write_function(
             _ => {}
         }
     }
-    let mut writer = Writer { out, unit, routine, addresses, copy, at: 0, word: 0 };
+    let mut writer = Writer { out, unit, routine, home, copy, at: 0, word: 0 };
     if copy == Copy::Logging {
         if unit.module.functions[routine.index].kernel {
             writer.write_selection(settings);
@@ -88,7 +106,7 @@ pub(super) struct Writer<'a, 'b> {
     pub out: &'b mut String,
     pub unit: &'b Unit<'a>,
     pub routine: &'b Routine<'a>,
-    addresses: &'b Addresses<'b>,
+    pub home: Home<'b>,
     copy: Copy,
     /// The index of the next instruction.
     pub at: usize,
@@ -127,9 +145,16 @@ impl<'a> Writer<'a, '_> {
         emit!(self.out, "$gt_recorded:");
     }
 
-    /// Works out which warp this is, and which shard takes its records.
+    /// Works out which warp this is, and which shard takes its records. The blocks of a cluster share a shard, since
+    /// one's copies complete in another.
     fn write_identity(&mut self, settings: &Settings) {
         let last_shard = settings.shards - 1;
+        let cluster = if self.unit.module.architecture() >= 90 {
+            "mov.u32 a, %clusterid.z; mov.u32 b, %nclusterid.y; mov.u32 c, %clusterid.y; mad.lo.u32 a, a, b, c;
+            mov.u32 b, %nclusterid.x; mov.u32 c, %clusterid.x; cvt.u64.u32 wide, c; mad.wide.u32 block, a, b, wide;"
+        } else {
+            ""
+        };
         emit!(
             self.out,
             ".reg .b64 %gt_shard, %gt_who;
@@ -141,6 +166,7 @@ impl<'a> Writer<'a, '_> {
             mul.lo.u32 warps, a, b; mov.u32 c, %ntid.z; mad.lo.u32 warps, warps, c, 31; shr.u32 warps, warps, 5;
             ld.param.u64 %gt_who, [$gt_flight]; cvt.u64.u32 wide, warps; mad.lo.u64 %gt_who, block, wide, %gt_who;
             shr.u32 thread, thread, 5; cvt.u64.u32 wide, thread; add.u64 %gt_who, %gt_who, wide;
+            {cluster}
             ld.param.u32 a, [$gt_group]; shr.u64 block, block, a; cvt.u32.u64 a, block;
             ld.param.u32 b, [$gt_group+4]; add.u32 a, a, b; and.b32 a, a, {last_shard};
             ld.param.u64 %gt_shard, [$gt_shards]; mad.wide.u32 %gt_shard, a, {SHARD_CONTROL_BYTES}, %gt_shard; }}"
@@ -209,12 +235,7 @@ impl<'a> Writer<'a, '_> {
 
     /// The address of the original's variable, if a name means one that the twin has no copy of.
     pub fn bound(&self, name: &str) -> Option<u64> {
-        let global = self
-            .unit
-            .module
-            .variable(name)
-            .is_some_and(|index| self.unit.module.variables[index].space == StateSpace::Global);
-        self.addresses.get(name).copied().filter(|_| global)
+        if let Home::Apart { addresses, .. } = self.home { addresses.get(name).copied() } else { None }
     }
 
     fn bind_variables(&mut self, instruction: &Instruction<'a>) -> Instruction<'a> {
@@ -225,13 +246,17 @@ impl<'a> Writer<'a, '_> {
             emit!(self.out, "mov.u64 %gt_address, {:#x};", address.wrapping_add_signed(offset));
             Some(Operand::Name("%gt_address", 0))
         };
-        Instruction {
-            operands: instruction.operands.iter().map(|operand| renamed(operand, &mut rename)).collect(),
-            ..instruction.clone()
-        }
+        let operands = instruction.operands.iter().map(|operand| renamed(operand, &mut rename)).collect();
+        let is_apart = matches!(self.home, Home::Apart { .. });
+        let words = instruction.words.iter().map(|word| if is_apart && *word == "const" { "global" } else { word });
+        Instruction { guard: instruction.guard, words: words.collect(), operands }
     }
 
     fn write_plain(&mut self, instruction: &Instruction) {
+        // It only moves registers between warps. ptxas refuses it in code with calls, and a twin spills instead.
+        if instruction.opcode() == "setmaxnreg" {
+            return;
+        }
         let label = if matches!(instruction.opcode(), "bra" | "brx") { self.label("") } else { String::new() };
         emit!(self.out, "{instruction}{label};");
     }
@@ -333,46 +358,10 @@ impl<'a> Writer<'a, '_> {
             emit!(self.out, "$gt_skip{}:", self.at);
         }
     }
-
-    /// Runs an atomic in its turn, and reads back what it left. It opens a scope, which holds the values to log.
-    fn write_atomic(&mut self, instruction: &Instruction<'a>) {
-        let (results, rest) = instruction.operands.split_at((instruction.opcode() == "atom").into());
-        let (bits, count, guard) = (width(instruction), rest[1].parts().len(), instruction.prefix());
-        emit!(
-            self.out,
-            "{{ .reg .b{bits} %gt_found<{count}>, %gt_left<{count}>; .reg .b32 %gt_mask; .reg .b64 %gt_lock;"
-        );
-        let pointer =
-            rest[0].names().into_iter().find(|name| self.routine.names.register_index(self.at, name).is_some());
-        match pointer.filter(|_| instruction.space().is_none()) {
-            Some(pointer) => emit!(self.out, "isspacep.shared %gt_on, {pointer}; selp.b32 %gt_low, 1, 0, %gt_on;"),
-            None => emit!(
-                self.out,
-                "mov.b32 %gt_low, {};",
-                u8::from(instruction.has("shared") || instruction.has("shared::cta"))
-            ),
-        }
-        emit!(self.out, "activemask.b32 %gt_mask; call (%gt_lock), $gt_choose, (%gt_shard, %gt_low, %gt_mask);");
-        emit!(self.out, "call (%gt_stamp), $gt_lock, (%gt_shard, %gt_lock, %gt_mask);");
-        let [found, left] = ["found", "left"].map(|name| {
-            let all = (0..count).map(|index| format!("%gt_{name}{index}")).collect::<Vec<_>>().join(", ");
-            if count == 1 { all } else { format!("{{{all}}}") }
-        });
-        let operands: Vec<_> = rest.iter().map(Operand::to_string).collect();
-        emit!(self.out, "{guard}atom.{} {found}, {};", instruction.modifiers().join("."), operands.join(", "));
-        let shape: String =
-            instruction.modifiers().iter().filter(|word| is_shape(word)).map(|word| format!(".{word}")).collect();
-        emit!(self.out, "{guard}ld.volatile{shape}.b{bits} {left}, {};", rest[0]);
-        self.split("%gt_left0", bits, false);
-        emit!(self.out, "call $gt_unlock, (%gt_lock, %gt_mask, %gt_low);");
-        for (index, result) in results.iter().flat_map(Operand::names).enumerate().filter(|(_, name)| *name != "_") {
-            emit!(self.out, "{guard}mov.b{bits} {result}, %gt_found{index};");
-        }
-    }
 }
 
 /// The width of an instruction's type.
-fn width(instruction: &Instruction) -> u32 {
+pub(super) fn width(instruction: &Instruction) -> u32 {
     instruction.types().last().and_then(ptx::type_bits).unwrap_or(32)
 }
 

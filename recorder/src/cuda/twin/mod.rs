@@ -10,6 +10,7 @@ macro_rules! emit {
     }};
 }
 
+mod atomics;
 mod calls;
 mod function;
 mod values;
@@ -19,6 +20,7 @@ use std::fmt::Write;
 use rustc_hash::FxHashMap;
 
 use self::function::{Copy, write_function, write_prototype};
+use super::facts::Facts;
 use super::layout;
 use super::lower::{Meaning, Unit, Unsupported};
 use super::ptx::{Declaration, Module, StateSpace};
@@ -27,6 +29,9 @@ use crate::BlockRange;
 
 /// ptxas refuses a debug target with no debug info, and without that target it would fuse and reorder.
 const NO_DWARF: &str = ".section .debug_abbrev { .b8 0 }\n.section .debug_info { }\n";
+
+/// With no more registers than this, a multiprocessor holds as many threads as it can.
+pub const REGISTERS_FOR_ANY_GRID: u32 = 32;
 
 /// What is the same for every twin of a recording.
 #[derive(Clone, Debug)]
@@ -42,6 +47,15 @@ pub struct Settings {
 /// The address in the original module of each variable in global or constant memory that the driver can find there.
 pub type Addresses<'a> = FxHashMap<&'a str, u64>;
 
+/// The module that a twin is in.
+#[derive(Clone, Copy)]
+enum Home<'a> {
+    /// The original's. It is compiled before its grid is known, so one that may wait for other blocks must fit any.
+    Beside { may_wait: bool },
+    /// One of its own, where it has at most so many registers.
+    Apart { addresses: &'a Addresses<'a>, registers: u32 },
+}
+
 /// The name of a function's twin in the unit of the kernel with this index in its module.
 pub fn twin_name(name: &str, kernel: usize) -> String {
     format!("{name}$gt{kernel}")
@@ -55,11 +69,9 @@ fn runtime() -> String {
     constants.iter().fold(include_str!("runtime.ptx").to_owned(), |text, (name, value)| text.replace(name, value))
 }
 
-fn write_twins(out: &mut String, unit: &Unit, addresses: &Addresses, settings: &Settings, hoisted: &[&Declaration]) {
+fn write_twins(out: &mut String, unit: &Unit, home: Home, settings: &Settings, hoisted: &[&Declaration]) {
     unit.routines[1..].iter().for_each(|routine| write_prototype(out, unit, routine.index, Copy::Logging));
-    unit.routines
-        .iter()
-        .for_each(|routine| write_function(out, unit, routine, Copy::Logging, addresses, settings, hoisted));
+    unit.routines.iter().for_each(|routine| write_function(out, unit, routine, Copy::Logging, home, settings, hoisted));
 }
 
 /// The module, unchanged, with the twins of these units after it.
@@ -68,12 +80,19 @@ pub fn beside(module: &Module, units: &[Unit], settings: &Settings) -> String {
         Some((code, _)) if module.debug => format!("{code}{NO_DWARF}"),
         _ => format!("{}\n", module.text.trim_end_matches('\0')),
     } + &runtime();
-    units.iter().for_each(|unit| write_twins(&mut out, unit, &Addresses::default(), settings, &[]));
+    let (facts, may_cooperate) = (Facts::of_kernels(module, false), module.text.contains("%envreg"));
+    for unit in units {
+        let kernel = module.functions[unit.routines[0].index].name;
+        let may_wait = may_cooperate || facts.iter().any(|(name, facts)| name == kernel && facts.may_wait);
+        write_twins(&mut out, unit, Home::Beside { may_wait }, settings, &[]);
+    }
     out
 }
 
-/// A module that holds one twin. Its constants are its own, to be copied from the original's before each launch.
-pub fn apart(unit: &Unit, addresses: &Addresses, settings: &Settings) -> Result<String, Unsupported> {
+/// A module that holds one twin, which uses at most so many registers. It reads the original's constants where they
+/// are, as global memory: a copy would miss what a graph writes to them.
+pub fn apart(unit: &Unit, addresses: &Addresses, settings: &Settings, registers: u32) -> Result<String, Unsupported> {
+    let home = Home::Apart { addresses, registers };
     let (module, mut out) = (unit.module, String::new());
     let (major, minor) = module.version;
     let _ = writeln!(
@@ -85,8 +104,7 @@ pub fn apart(unit: &Unit, addresses: &Addresses, settings: &Settings) -> Result<
     for variable in unit.variables.iter().map(|index| &module.variables[*index]) {
         let (name, align, size) = (variable.name, variable.align, variable.size());
         let _ = match (variable.space, addresses.contains_key(name)) {
-            (StateSpace::Global, true) => Ok(()),
-            (StateSpace::Constant, true) => writeln!(out, ".visible .const .align {align} .b8 {name}[{size}];"),
+            (StateSpace::Global | StateSpace::Constant, true) => Ok(()),
             (StateSpace::Shared, _) if variable.external && size == 0 => {
                 writeln!(out, ".extern .shared .align {align} .b8 {name}[];")
             }
@@ -95,7 +113,7 @@ pub fn apart(unit: &Unit, addresses: &Addresses, settings: &Settings) -> Result<
             _ if variable.refers_to.is_empty()
                 && (variable.space == StateSpace::Constant || name.starts_with("$str")) =>
             {
-                writeln!(out, "{};", variable.text)
+                writeln!(out, "{};", variable.text.replacen(".const", ".global", 1))
             }
             _ => return Err(Unsupported::Unshared(name.to_owned())),
         };
@@ -103,6 +121,9 @@ pub fn apart(unit: &Unit, addresses: &Addresses, settings: &Settings) -> Result<
     let mut external = Vec::new();
     for routine in &unit.routines {
         for (at, instruction) in routine.body.instructions().enumerate() {
+            if instruction.opcode() == "isspacep" && instruction.has("const") {
+                return Err(Unsupported::Instruction(instruction.to_string()));
+            }
             for name in instruction.operands.iter().flat_map(|operand| operand.names()) {
                 match routine.names.meaning(at, name) {
                     Some(Meaning::Function(_)) if instruction.opcode() != "call" => {
@@ -129,9 +150,9 @@ pub fn apart(unit: &Unit, addresses: &Addresses, settings: &Settings) -> Result<
         unit.routines[1..].iter().for_each(|routine| write_prototype(&mut out, unit, routine.index, Copy::Plain));
         unit.routines[1..]
             .iter()
-            .for_each(|routine| write_function(&mut out, unit, routine, Copy::Plain, addresses, settings, &hoisted));
+            .for_each(|routine| write_function(&mut out, unit, routine, Copy::Plain, home, settings, &hoisted));
     }
-    write_twins(&mut out, unit, addresses, settings, &hoisted);
+    write_twins(&mut out, unit, home, settings, &hoisted);
     if module.debug {
         out += NO_DWARF;
     }

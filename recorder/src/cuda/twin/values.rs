@@ -2,9 +2,10 @@
 
 use std::fmt::Write;
 
+use super::Home;
 use super::function::Writer;
 use crate::cuda::layout::{LANES, UNIT_BYTES};
-use crate::cuda::lower::{Logged, Source};
+use crate::cuda::lower::{Base, Logged, Source};
 use crate::cuda::ptx::{Instruction, Operand};
 
 impl Writer<'_, '_> {
@@ -29,14 +30,22 @@ impl Writer<'_, '_> {
         match logged.source {
             Source::Register { name, bits, high } => self.split(name, bits, high),
             Source::Duplicate => self.split(&format!("%gt_copy{bits}"), bits, false),
-            Source::Found(index) => self.split(&format!("%gt_found{index}"), bits, false),
-            Source::Left(index) => self.split(&format!("%gt_left{index}"), bits, false),
+            Source::Found(part) => self.split(&format!("%gt_found{}", part.element), part.bits, part.high),
+            Source::Left(part) => self.split(&format!("%gt_left{}", part.element), part.bits, part.high),
             Source::Address(name) => {
                 emit!(
                     self.out,
                     "mov.u64 %gt_wide, {};",
                     self.bound(name).map_or(name.to_owned(), |address| format!("{address:#x}"))
                 );
+                self.split("%gt_wide", 64, false);
+            }
+            Source::Base(Base::Constant) if matches!(self.home, Home::Apart { .. }) => {
+                emit!(self.out, "mov.b32 %gt_low, 0; mov.b32 %gt_high, 0;");
+            }
+            Source::Base(Base::Parameter) => {
+                let first = self.unit.module.functions[self.routine.index].parameters[0].name;
+                emit!(self.out, "mov.u64 %gt_wide, {first}; cvta.param.u64 %gt_wide, %gt_wide;");
                 self.split("%gt_wide", 64, false);
             }
             Source::Base(base) => {
@@ -53,6 +62,11 @@ impl Writer<'_, '_> {
                 self.widen(instruction, operand, leaf);
                 self.split("%gt_wide", 64, false);
             }
+            Source::Shared { operand } => {
+                self.widen_shared(instruction, operand);
+                self.split("%gt_wide", 64, false);
+            }
+            Source::Constant(number) => emit!(self.out, "mov.b32 %gt_low, {number};"),
             Source::Readable => self.count_readable(instruction),
             Source::Peek { operand, word } => self.peek(instruction, operand, 4 * word),
             Source::Element { operand, matrix, half } => self.find_element(instruction, operand, matrix, half),
@@ -76,7 +90,7 @@ impl Writer<'_, '_> {
     }
 
     /// Puts a simple part of an operand in `%gt_wide`.
-    fn widen(&mut self, instruction: &Instruction, operand: u8, leaf: u8) {
+    pub fn widen(&mut self, instruction: &Instruction, operand: u8, leaf: u8) {
         let leaves = instruction.operands.get(usize::from(operand)).map_or(Vec::new(), Operand::leaves);
         match leaves.get(usize::from(leaf)).copied().unwrap_or(&Operand::Integer(0)) {
             Operand::Name(name, offset) => {
@@ -87,7 +101,17 @@ impl Writer<'_, '_> {
                 }
                 emit!(self.out, "add.s64 %gt_wide, %gt_wide, {offset};");
             }
+            Operand::Single(bits) => emit!(self.out, "mov.b64 %gt_wide, {bits};"),
             other => emit!(self.out, "mov.b64 %gt_wide, {other};"),
+        }
+    }
+
+    /// Puts an operand's address in shared memory in `%gt_wide`.
+    fn widen_shared(&mut self, instruction: &Instruction, operand: u8) {
+        self.widen(instruction, operand, 0);
+        if instruction.space().is_none() {
+            let cluster = if self.unit.module.architecture() >= 90 { "::cluster" } else { "" };
+            emit!(self.out, "cvta.to.shared{cluster}.u64 %gt_wide, %gt_wide;");
         }
     }
 
@@ -99,6 +123,9 @@ impl Writer<'_, '_> {
             _ if copy.has("tensor") => emit!(self.out, "{}mov.b32 %gt_low, 128;", copy.prefix()),
             [_, _, size, Operand::Name(ignore, _)] if self.register_bits(ignore) == Some(1) => {
                 emit!(self.out, "{}selp.b32 %gt_low, 0, {size}, {ignore};", copy.prefix());
+            }
+            [_, _, size, Operand::Not(read)] => {
+                emit!(self.out, "{}selp.b32 %gt_low, {size}, 0, {read};", copy.prefix())
             }
             [.., size] => emit!(self.out, "{}mov.b32 %gt_low, {size};", copy.prefix()),
             [] => {}
@@ -120,10 +147,7 @@ impl Writer<'_, '_> {
     /// Fetches the address of a row from the lane that gives it. Four neighbouring lanes share a row, or a column if
     /// the matrix is transposed.
     fn find_element(&mut self, instruction: &Instruction, operand: u8, matrix: u8, half: Option<u8>) {
-        self.widen(instruction, operand, 0);
-        if instruction.space().is_none() {
-            emit!(self.out, "cvta.to.shared.u64 %gt_wide, %gt_wide;");
-        }
+        self.widen_shared(instruction, operand);
         let first = 8 * matrix + half.unwrap_or(0);
         let (row, rows, column, bytes) =
             if half.is_some() { ("%gt_place", 2, "%gt_four", 2) } else { ("%gt_four", 1, "%gt_place", 4) };

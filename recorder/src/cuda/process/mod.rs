@@ -1,0 +1,229 @@
+//! Answers the agent of one process, and keeps the trace's account of what the process does. `launches` decides each
+//! launch, `loading` when its twin may be loaded, and `recording` starts it.
+
+mod launches;
+mod loading;
+mod recording;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread::Scope;
+use std::time::{Duration, Instant};
+
+use gtrace_format::model::{AllocationKind, Launch, LaunchNumber};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::launches::Known;
+use super::agent::{Agent, Device};
+use super::blame::blame;
+use super::flight::Flight;
+use super::kernels::Kernels;
+use super::layout::MAX_SHARDS;
+use super::memory::Memory;
+use super::protocol::{Container, LaunchCall, Notice, Order, Stream};
+use super::ring::Ring;
+use super::streams::{Streams, Work};
+use crate::host_stack::HostStacks;
+use crate::wire::Connection;
+use crate::{Error, Session, Sink};
+
+/// A program that exits with kernels still logging waits for them, until they are quiet or this has passed.
+const EXIT_WAIT: Duration = Duration::from_secs(10);
+const EXIT_QUIET: Duration = Duration::from_millis(500);
+
+const PLAIN: Order = Order::Plain { for_good: false };
+
+struct Process<'scope, 'a> {
+    scope: &'scope Scope<'scope, 'a>,
+    session: &'a Session,
+    sink: &'a Sink,
+    kernels: Kernels<'a>,
+    memory: Memory<'a>,
+    streams: Streams,
+    stacks: HostStacks,
+    /// The device and the ring of each context.
+    devices: FxHashMap<u64, Device>,
+    rings: FxHashMap<u64, Ring<'scope, 'a>>,
+    /// The kernels that have been launched, by their containers and their names.
+    known: FxHashMap<Container, FxHashMap<String, Known>>,
+    /// The kernels that the program has loaded and may be about to launch, oldest first.
+    prepared: Vec<(Container, String)>,
+    /// Each context and container whose twins have been loaded ahead of their launches.
+    preloaded: FxHashSet<(u64, Container)>,
+    /// Whether the last wait for work to end ran out. It is not repeated until the program has waited for its work.
+    is_stalled: bool,
+    /// The unseen writes that were concurrent with the last recorded launch. The trace has them before that launch,
+    /// and must have them again before the next, since they may have come later.
+    misplaced: Vec<Range<u64>>,
+    /// What the user has been told about launches that are not recorded.
+    said: FxHashSet<String>,
+    /// The context of the last recorded launch, and its epoch.
+    epoch: (u64, u32),
+}
+
+/// Records one process, until its connection closes.
+pub fn serve(session: &Session, sink: &Sink, connection: &mut Connection, pid: u32) -> Result<(), Error> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        let mut process = Process {
+            scope,
+            session,
+            sink,
+            kernels: Kernels::new(session, sink, pid, 1 << cores.min(MAX_SHARDS).ilog2()),
+            memory: Memory::new(sink),
+            streams: Streams::default(),
+            stacks: HostStacks::new(pid),
+            devices: FxHashMap::default(),
+            rings: FxHashMap::default(),
+            known: FxHashMap::default(),
+            prepared: Vec::new(),
+            preloaded: FxHashSet::default(),
+            is_stalled: false,
+            misplaced: Vec::new(),
+            said: FxHashSet::default(),
+            epoch: (0, 0),
+        };
+        while let Ok(notice) = connection.receive() {
+            if let Some(order) = process.hear(notice, &mut Agent(connection)) {
+                let _ = connection.send(&order);
+            }
+        }
+        if process.rings.values().any(|ring| ring.shared.stopped.load(Ordering::Relaxed)) && !sink.is_full() {
+            session.say(
+                "the device stopped logging, since gtrace did not answer it for ten minutes. The trace ends there",
+            );
+        }
+    });
+    Ok(())
+}
+
+impl<'scope, 'a: 'scope> Process<'scope, 'a> {
+    /// Takes a notice. If the agent waits for a decision, gives that.
+    fn hear(&mut self, notice: Notice, agent: &mut Agent) -> Option<Order> {
+        match notice {
+            Notice::Loading { .. } | Notice::Compiling {} if self.session.options.list => return Some(PLAIN),
+            Notice::Loading { image, options } => {
+                let replacement = self.kernels.loading(agent, image, &options).ok().flatten();
+                return Some(replacement.map_or(PLAIN, |ptx| Order::Replace { ptx }));
+            }
+            Notice::Loaded { image, container } => self.kernels.loaded(image, container),
+            Notice::LoadedByNvidia { container } => self.kernels.loaded_by_nvidia(container),
+            Notice::Unloaded { container } => {
+                self.known.remove(&container);
+                self.preloaded.retain(|(_, known)| *known != container);
+                self.kernels.unloaded(container).into_iter().for_each(|variable| self.memory.free(variable));
+            }
+            Notice::Prepared { container, name } => self.prepared.push((container, name)),
+            Notice::Compiling {} => return Some(Order::AddLines {}),
+            Notice::Compiled { cubin, ptx } => self.kernels.compiled(&cubin, &ptx),
+            Notice::Source { name, text } => self.kernels.source(name, &text),
+            Notice::Marking { context } => {
+                return Some(self.streams.marks_file(context).map_or(PLAIN, |path| Order::Marks { path }));
+            }
+            Notice::Launching { call } if !call.stream.current => {
+                let obstacle = "its stream belongs to another context than the current one".to_owned();
+                self.launched(LaunchCall { obstacle, ..call });
+                return Some(PLAIN);
+            }
+            Notice::Launching { call } => return Some(self.launching(agent, call)),
+            Notice::Launched { call } => self.launched(call),
+            Notice::Refused { launch, error } => self.refused(launch, &error),
+            Notice::Allocated { address, size, host_visible } => {
+                let kind = if host_visible { AllocationKind::HostVisible } else { AllocationKind::Device };
+                self.memory.allocate(address, size, kind);
+            }
+            Notice::Exported { address } => self.memory.export(address),
+            Notice::Freed { address } => self.memory.free(address),
+            Notice::Reserved { address, size, wanted } => self.memory.reserve(address..address + size, wanted),
+            Notice::Mapped { address, size } => self.memory.map(address..address + size),
+            Notice::Unmapped { address, size } => self.memory.unmap(address..address + size),
+            Notice::Wrote { address, size, stream, prompt } => {
+                let range = address..address.saturating_add(size);
+                self.memory.write(&range);
+                if let Some(stream) = stream.filter(|stream| !prompt || self.streams.has_work_before(*stream)) {
+                    self.queue(stream, Work { unseen: Some(range), ..Work::default() });
+                }
+            }
+            Notice::Waiting { stream } => {
+                self.waiting(agent, stream);
+                return Some(PLAIN);
+            }
+            Notice::EventRecorded { event, stream } => self.streams.record_event(event, stream),
+            Notice::EventAwaited { event, stream } => {
+                self.is_stalled &= stream.is_some();
+                self.streams.await_event(event, stream);
+            }
+            Notice::Synchronizing { event, context, stream } => self.streams.gather(event, context, stream),
+            Notice::StreamDestroyed { stream } => self.streams.destroy(stream),
+            Notice::Failed { status, context } => {
+                self.rings.retain(|known, _| context != 0 && *known != context);
+                blame(self.sink, status, &self.streams.suspects(context));
+                return Some(PLAIN);
+            }
+            Notice::Exiting {} => {
+                self.wait_for_flights();
+                return Some(PLAIN);
+            }
+        }
+        None
+    }
+
+    /// The device of a context that is current in the agent, or was when it was first asked for.
+    fn device(&mut self, agent: &mut Agent, context: u64) -> Device {
+        self.devices.entry(context).or_insert_with(|| agent.device().unwrap_or_default()).clone()
+    }
+
+    fn waiting(&mut self, agent: &mut Agent, stream: Stream) {
+        if stream.current {
+            self.preload(agent, stream.context, None);
+        }
+        self.streams.add(stream, Work { may_wait: true, ..Work::default() });
+    }
+
+    /// Adds work to a stream. What it writes unseen may change under the recorded launches of other streams.
+    fn queue(&mut self, stream: Stream, work: Work) {
+        if let Some(range) = work.unseen.as_ref().filter(|range| !range.is_empty())
+            && self.rings.values().any(|ring| !ring.shared.flights().is_empty())
+        {
+            let concurrent = self.streams.concurrent(stream).launches;
+            for ring in self.rings.values() {
+                let flights: Vec<_> = ring.shared.flights().values().cloned().collect();
+                flights.iter().filter(|it| concurrent.contains(&it.launch.number)).for_each(|it| it.doubt(range));
+            }
+        }
+        self.streams.add(stream, work);
+    }
+
+    /// Says something, unless the user has heard what has this key.
+    fn say_once(&mut self, key: String, message: String) {
+        if self.said.insert(key) {
+            self.session.say(message);
+        }
+    }
+
+    fn refused(&mut self, number: LaunchNumber, error: &str) {
+        let is_refused = |_: &u64, flight: &mut Arc<Flight>| flight.launch.number == number;
+        let refused = self.rings.values().find_map(|ring| ring.shared.flights().extract_if(is_refused).next());
+        let Some((_, flight)) = refused else { return };
+        let reason = format!("the driver refused to launch it with {error}");
+        let message = format!("launch {number} ({}) is not recorded: {reason}", flight.launch.kernel);
+        self.say_once(format!("{} {reason}", flight.launch.kernel), message);
+        let launch = Arc::new(Launch { program: None, reason, ..(*flight.launch).clone() });
+        self.sink.unrecord(&launch);
+        self.streams.unrecord(&launch);
+    }
+
+    /// A kernel that would have ended before the program did should not be cut off for being slower.
+    fn wait_for_flights(&self) {
+        let (start, mut last) = (Instant::now(), (Instant::now(), 0));
+        while self.rings.values().any(|ring| !ring.shared.flights().is_empty())
+            && start.elapsed() < EXIT_WAIT
+            && last.0.elapsed() < EXIT_QUIET
+        {
+            let progress = self.rings.values().map(|ring| ring.shared.progress.load(Ordering::Relaxed)).sum();
+            last = if progress == last.1 { last } else { (Instant::now(), progress) };
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
