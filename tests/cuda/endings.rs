@@ -42,6 +42,24 @@ fn a_fault_in_an_unrecorded_launch_says_how_to_record_it() {
 }
 
 #[test]
+fn a_fault_is_put_on_no_launch_that_was_queued_around_it() {
+    let Some(folder) = built(&["queues.cu"], "") else { return };
+    for options in ["", "--list"] {
+        folder.run(&format!("gtrace record {options} ./app among_others")).shows(&[r"launch 6 \(stray\) faulted"]);
+    }
+    folder.run("gtrace record ./app beside_another").shows(&["one of launches 1-2 faulted"]);
+}
+
+#[test]
+fn the_log_survives_a_stalled_recorder() {
+    let Some(folder) = built(&["bench.cu"], BUILDS[0]) else { return };
+    let record = "gtrace record ./app collatz 512 & until [ -s trace.gt ]; do sleep 0.01; done";
+    // The stop is the stall that is being tested.
+    folder.ok(&format!("{record}; kill -STOP $!; sleep 6; kill -CONT $!; wait $!")).lacks("stopped logging");
+    crate::assert_every_thread_ends(&gtrace_format::Trace::open(&folder.path("trace.gt")).unwrap());
+}
+
+#[test]
 fn the_last_launches_of_a_long_job_are_kept() {
     let Some(folder) = built(&["faults.cu"], BUILDS[0]) else { return };
     folder.run("gtrace record --last 2 ./app store 3000").exits(3).shows(&["launch 3000 .* faulted", "2 of 3000"]);

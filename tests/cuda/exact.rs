@@ -98,16 +98,12 @@ fn one_block_of_a_large_grid() {
 #[test]
 fn what_cannot_be_recorded_runs_as_usual() {
     let Some(folder) = built(&["sum.cu"], "-arch=compute_75") else { return };
-    folder.run("gtrace record ./app").exits(125).shows(&["vector_sum.* no line info.*-lineinfo"]).shows(&["= 6969"]);
+    folder.ok("gtrace record ./app").shows(&["vector_sum.* no line info.*-lineinfo"]).shows(&["= 6969"]);
     folder.ok("gtrace record --kernel vector_sum ./app");
     folder.replay("trace.gt", &["break vector_sum", "run", "print $_arg3"]).exits(0).shows(&["ld.param", "= 70$"]);
     folder.run("gtrace record --kernel nothing ./app").exits(125).shows(&["These kernels ran", "vector_sum"]);
     folder.ok("nvcc -arch=native sum.cu -o bare");
-    folder
-        .run("gtrace record ./bare")
-        .exits(125)
-        .shows(&["vector_sum.* no PTX.*--backend debugger"])
-        .shows(&["= 6969"]);
+    folder.ok("gtrace record ./bare").shows(&["vector_sum.* no PTX.*--backend debugger"]).shows(&["= 6969"]);
 }
 
 #[test]

@@ -56,6 +56,16 @@ fn chosen_blocks_of_a_chosen_launch_with_atomics() {
 }
 
 #[test]
+fn each_lane_of_an_atomic_stores_its_own_value() {
+    let Some(folder) = crate::built(&["instructions.cu"], &format!("-lineinfo {}", crate::builds::HOPPER)) else {
+        return;
+    };
+    crate::take_turn(true);
+    folder.ok(&format!("{RECORD} ./app tickets"));
+    crate::builds::assert_lanes_count_up(&gtrace_format::Trace::open(&folder.path("trace.gt")).unwrap());
+}
+
+#[test]
 fn a_fault_names_its_lane() {
     let Some(folder) = built("-O3 -lineinfo") else { return };
     folder.run(&format!("{RECORD} ./app fault")).shows(&["launch 1 .* faulted"]);

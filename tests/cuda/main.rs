@@ -1,14 +1,20 @@
 //! The CUDA backends. With no GPU, each test that records says that it was skipped.
 
+mod builds;
 mod committed;
 mod endings;
+mod entry_points;
 mod exact;
+mod graphs;
 mod launches;
 mod machine_code;
+mod mock;
 mod oracle;
 mod python;
 #[path = "../support/mod.rs"]
 mod support;
+mod waiting;
+mod writers;
 
 use std::any::Any;
 use std::cell::Cell;
@@ -31,7 +37,8 @@ fn take_turn(alone: bool) {
 
 /// A folder with these test programs, if there is a GPU to run them on.
 fn with_gpu(files: &[&str]) -> Option<Folder> {
-    let files: Vec<_> = files.iter().chain(&["harness.h"]).map(|file| format!("programs/cuda/{file}")).collect();
+    let files: Vec<_> =
+        files.iter().chain(&["harness.h", "ways.h"]).map(|file| format!("programs/cuda/{file}")).collect();
     take_turn(false);
     has_gpu().then(|| Folder::with(&files.iter().map(String::as_str).collect::<Vec<_>>()))
 }
@@ -71,4 +78,13 @@ fn records_exactly(folder: &Folder, options: &str, command: &str) -> Ran {
     let said = record("", "trace.gt");
     record("--full", "full.gt");
     said
+}
+
+/// Records a command, and requires the plain run's output, of which there must be some. Gives what `record` said.
+#[track_caller]
+fn runs_as_plain(folder: &Folder, command: &str) -> Ran {
+    folder.ok(&format!("timeout 100 {command} >plain && [ -s plain ] && ! grep failed plain"));
+    folder.ok(&format!(
+        "gtrace record --timeout 100 {command} >recorded && diff plain recorded && gtrace verify trace.gt"
+    ))
 }

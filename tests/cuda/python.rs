@@ -1,7 +1,7 @@
 //! Python's kernel compilers, with no change to the program.
 
 use crate::support::{Folder, has_hardware};
-use crate::{at, records_exactly, with_gpu};
+use crate::{at, records_exactly, runs_as_plain, with_gpu};
 
 /// A folder with these files, if there is a GPU and Python has this module.
 fn with_module(module: &str, files: &[&str]) -> Option<Folder> {
@@ -44,10 +44,28 @@ fn triton_attention() {
 }
 
 #[test]
+fn triton_reductions_have_their_callers() {
+    let Some(folder) = with_module("triton", &["triton_reductions.py"]) else { return };
+    records_exactly(&folder, "", "python3 triton_reductions.py").lacks("spread is not recorded");
+    let (largest, call) = (at("triton_reductions.py", "largest"), at("triton_reductions.py", "call"));
+    let commands = [&format!("break {largest}"), "run", "stepi 3", "backtrace"];
+    folder
+        .replay("trace.gt", &commands)
+        .exits(0)
+        .shows(&[&format!("largest_of.*{largest}"), &format!("spread.*{call}")]);
+}
+
+#[test]
+fn torch_trains_a_transformer_with_the_plain_losses() {
+    let Some(folder) = with_module("torch", &["torch_attention.py"]) else { return };
+    runs_as_plain(&folder, "python3 torch_attention.py").shows(&["NVIDIA's libraries"]);
+}
+
+#[test]
 fn torch_compile() {
     let Some(folder) = with_module("torch", &["torch_compiled.py"]) else { return };
     records_exactly(&folder, "", "python3 torch_compiled.py");
-    folder.replay("trace.gt", &["info launches"]).exits(0).shows(&["no PTX", "triton_.*softmax"]);
+    folder.replay("trace.gt", &["info launches"]).exits(0).shows(&["NVIDIA's libraries", "triton_.*softmax"]);
     folder.replay("trace.gt", &["start", "next"]).exits(0).shows(&[r"\.py:\d+", r"tl\."]);
 }
 
