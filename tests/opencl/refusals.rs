@@ -10,7 +10,7 @@ fn a_device_with_no_spirv() {
     for bench in Bench::on_each() {
         bench.folder.ok("cc -shared -fPIC no_spirv.c -o no_spirv.so");
         let gtrace = "OPENCL_LAYERS=$PWD/no_spirv.so gtrace";
-        bench.run(&format!("{gtrace} record {TWICE}")).exits(125).shows(&["takes no SPIR-V. `gtrace doctor`", DOUBLED]);
+        bench.run(&format!("{gtrace} record {TWICE}")).exits(0).shows(&["takes no SPIR-V. `gtrace doctor`", DOUBLED]);
         let diagnosis = bench.run(&format!("{gtrace} doctor")).exits(0);
         diagnosis.shows(&["opencl: cannot record", "no .* takes no SPIR-V", r"\$ conda install"]);
     }
@@ -19,7 +19,7 @@ fn a_device_with_no_spirv() {
 #[test]
 fn a_device_binary() {
     for bench in Bench::on_each() {
-        bench.run("gtrace record ./host binary").exits(125).shows(&["came as a device binary. Build it from", DOUBLED]);
+        bench.run("gtrace record ./host binary").exits(0).shows(&["came as a device binary. Build it from", DOUBLED]);
     }
 }
 
@@ -27,7 +27,7 @@ fn a_device_binary() {
 fn a_missing_clang() {
     let Some(bench) = Bench::on("intel") else { return };
     let without = "env PATH=/nowhere \"$(command -v gtrace)\"";
-    bench.run(&format!("{without} record {TWICE}")).exits(125).shows(&["needs clang.*apt install clang", DOUBLED]);
+    bench.run(&format!("{without} record {TWICE}")).exits(0).shows(&["needs clang.*apt install clang", DOUBLED]);
     bench.run(&format!("{without} doctor")).exits(0).shows(&["no +OpenCL C needs clang", r"\$ apt install clang"]);
 }
 
@@ -57,6 +57,6 @@ fn a_variable_that_kernels_share() {
     let source = "global int calls; kernel void count(global int *data) { atomic_inc(&calls); } \
                   kernel void tell(global int *data) { data[0] = calls; }";
     std::fs::write(bench.folder.path("shared.cl"), source).unwrap();
-    let ran = bench.run("gtrace record ./host one shared.cl -cl-std=CL2.0 count tell").exits(125);
+    let ran = bench.run("gtrace record ./host one shared.cl -cl-std=CL2.0 count tell").exits(0);
     ran.shows(&["program-scope variable calls", "data: 64 1 "]);
 }

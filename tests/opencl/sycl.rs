@@ -98,7 +98,7 @@ fn the_library_gives_the_plain_result() {
 #[test]
 fn kernels_with_no_lines_are_recorded_by_name() {
     let Some(bench) = compiled("sycl.cpp", "-O2") else { return };
-    bench.run("gtrace record ./app").exits(125).shows(&["no line info. Compile with -g"]);
+    bench.run("gtrace record ./app").exits(0).shows(&["no line info. Compile with -g"]);
     bench.record("--kernel Collatz ./app").shows(&["1 of 5 launches"]);
     bench.replay(&["start", "stepi", "disassemble"]).shows(&["OpStore"]);
 }
@@ -106,7 +106,7 @@ fn kernels_with_no_lines_are_recorded_by_name() {
 #[test]
 fn a_program_compiled_ahead_of_time_runs_as_usual() {
     let Some(bench) = compiled("sycl.cpp", "-g -fsycl-targets=spir64_x86_64") else { return };
-    bench.run("gtrace record ./app").exits(125).shows(&["device binary.*-fsycl-targets=spir64", "specialized: 42 "]);
+    bench.run("gtrace record ./app").exits(0).shows(&["device binary.*-fsycl-targets=spir64", "specialized: 42 "]);
 }
 
 #[test]
