@@ -61,7 +61,8 @@ fn each_lane_of_an_atomic_stores_its_own_value() {
         return;
     };
     crate::take_turn(true);
-    folder.ok(&format!("{RECORD} ./app tickets"));
+    folder.ok(&format!("{RECORD} --full ./app tickets && gtrace verify trace.gt"));
+    folder.replay("trace.gt", &["break take_tickets", "run"]).exits(0).shows(&["hit Breakpoint 1"]);
     crate::builds::assert_lanes_count_up(&gtrace_format::Trace::open(&folder.path("trace.gt")).unwrap());
 }
 

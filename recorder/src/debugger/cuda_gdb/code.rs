@@ -151,7 +151,9 @@ impl Code {
                 (instruction.line, instruction.statement) = (Some(SourceLine { file, line }), true);
             }
         }
-        let body_address = self.info.body_address(start).unwrap_or(start);
+        // cuda-gdb first stops a kernel after the instruction that sets its stack pointer.
+        let first_seen = if stack_top.is_some() { start + sass::SIZE } else { start };
+        let body_address = self.info.body_address(start).unwrap_or(start).max(first_seen);
         let function = Function {
             name,
             linkage_name: function.name.to_owned(),

@@ -165,7 +165,8 @@ impl<'a> Device<'a> {
     /// The text of each instruction in a range.
     pub fn disassemble(&mut self, code: &std::ops::Range<u64>) -> Result<Vec<String>, Halt> {
         let answer = self.debugger.ask(&format!("-data-disassemble -s {:#x} -e {:#x} -- 0", code.start, code.end))?;
-        let text = |row: &Value| row.get("inst").text().split_whitespace().collect::<Vec<_>>().join(" ");
+        let text =
+            |row: &Value| sass::with_commas(&row.get("inst").text().split_whitespace().collect::<Vec<_>>().join(" "));
         let texts: Vec<_> = answer.get("asm_insns").items().map(text).collect();
         let is_whole = texts.len() as u64 == (code.end - code.start) / sass::SIZE && !texts[0].is_empty();
         if is_whole {

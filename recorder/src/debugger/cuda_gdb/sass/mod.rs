@@ -3,10 +3,13 @@
 //! Only copies and addresses are computed; every other result is read from the hardware. An instruction of an unknown
 //! family is taken to write every register.
 
+use std::sync::LazyLock;
+
 use gtrace_format::model::{
     Access, AccessKind, Atomicity, Bank, Barrier, Comparison, Floats, Guard, Instruction, Op, Operand, Operation,
     Ordering, Participants, Recipe, Scalar, Slot, Space, Visibility,
 };
+use regex::Regex;
 
 use crate::debugger::mi::parse_number;
 
@@ -54,6 +57,13 @@ pub fn register(name: &str) -> Option<Slot> {
 
 pub fn is_predicate(slot: Slot) -> bool {
     [FILES[1], FILES[3]].iter().any(|(_, first, count)| (first.index..first.index + count).contains(&slot.index))
+}
+
+/// An instruction as nvdisasm writes it. cuda-gdb leaves out the comma before an address, as in `LDS R4[R0]`.
+pub fn with_commas(text: &str) -> String {
+    static BEFORE_ADDRESS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"([ ,]U?[RP](?:\d+|Z|T)) ?\[").expect("the pattern is valid"));
+    BEFORE_ADDRESS.replace_all(text, "$1,[").into_owned()
 }
 
 fn log(slot: Slot) -> Op {

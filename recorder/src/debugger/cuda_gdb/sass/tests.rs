@@ -71,3 +71,10 @@ fn addresses_have_their_terms() {
     assert_eq!(terms("LDG.E R0, [R2.U32+UR4]"), (Space::Global, vec![(2, false, 1), (266, true, 1)], 0, 4));
     assert_eq!(terms("LDGSTS.E.128 [R3+0x10], desc[UR4][R4.64]"), (Space::Shared, vec![(3, false, 1)], 16, 16));
 }
+
+#[test]
+fn a_result_that_cuda_gdb_runs_into_its_address_is_found() {
+    for text in ["LDS R9[UR4]", "ATOMS.ADD R9[R0],R7", "@P0 LDL R9[R1+0x8]", "LDG.E R9,desc[UR8][R2.64]"] {
+        assert_eq!(Sass::new(&with_commas(text)).written(), Some(vec![Slot::lane(9)]), "{text}");
+    }
+}
