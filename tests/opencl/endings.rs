@@ -51,7 +51,7 @@ const KILL: &str = r#"
 mkdir scratch
 TMPDIR=$PWD/scratch gtrace record ./host one kernels.cl -DROUNDS=100000 twice busy next > >(cat > output.txt) 2>&1 &
 recorder=$!
-until test -s trace.gt || ! kill -0 $recorder; do sleep 0.01; done
+until gtrace info --json trace.gt 2>&1 | grep -c '"lane_instructions": *[1-9]' >/dev/null || ! kill -0 $recorder; do sleep 0.01; done
 read -r program < /proc/$recorder/task/$recorder/children
 program=${program%% *}
 sleep "$2"

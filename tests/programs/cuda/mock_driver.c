@@ -1,10 +1,9 @@
 // A driver with one device that runs nothing, and whose compiler crashes on a twin. Build it as libcuda.so.1.
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
 static int compile(void **handle, const char *ptx) {
-  if (strstr(ptx, "$gt")) raise(SIGSEGV);
+  if (strstr(ptx, "$gt")) *(volatile int *)0 = 0;
   *handle = (void *)16;
   return 0;
 }

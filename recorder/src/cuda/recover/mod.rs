@@ -107,7 +107,8 @@ fn split_texts<'a>(elf: &Elf<'a>) -> Vec<Text<'a>> {
 pub fn fuses_nothing(cubin: &[u8]) -> bool {
     /// The low nine bits of `FFMA` and `DFMA`, from sm_70 on.
     const FUSED_OPCODES: [u16; 2] = [0x23, 0x2b];
-    const EXPLAINED: [&str; 6] = ["fma.", "mad.", "div.r", "rcp.r", "sqrt.r", "call"];
+    /// The subroutines of division and square root follow a function's end, and have the line of its return.
+    const EXPLAINED: [&str; 7] = ["fma.", "mad.", "div.r", "rcp.r", "sqrt.r", "call", "ret;"];
     let Ok(elf) = Elf::parse(cubin) else { return false };
     let texts = split_texts(&elf);
     let opcode = |address: u64| {
