@@ -55,6 +55,7 @@ fn the_program_runs_on_past_the_size_limit_and_an_exec() {
     assert!(folder.path("trace.gt").metadata().unwrap().len() < 1_100_000);
     audit(&folder.path("trace.gt"), true);
     folder.ok("gtrace record ./app exec").shows(&["runs on unrecorded", "wrote trace.gt"]).shows(&["^replaced"]);
+    folder.run("gtrace diff trace.gt trace.gt").exits(3).shows(&["^Incomplete", "replaced itself"]);
 }
 
 #[test]
@@ -127,4 +128,23 @@ fn last_keeps_the_end_of_a_run_that_outgrows_the_limit() {
     folder.replay("trace.gt", &commands).exits(0).shows(&["SIGSEGV", "churn", "main", "= 400000$", "@lost", "doze"]);
     let found = format!("^{}: out-of-bounds", place("late_crash.c", "store"));
     folder.run("gtrace verify && gtrace check").exits(1).shows(&[&found, "^1 finding", "only part of the run"]);
+}
+
+#[test]
+fn a_value_is_followed_through_a_reallocation_that_moves_its_pages() {
+    let folder = crate::support::Folder::with(&["programs/cpu/regrow.c"]);
+    folder.ok("cc -g regrow.c -o app && gtrace record ./app");
+    let [stored, loaded] = ["stored", "loaded"].map(|mark| crate::support::line_of("programs/cpu/regrow.c", mark));
+    let commands = [&format!("break regrow.c:{loaded}"), "run", "origin value"];
+    folder.replay("trace.gt", &commands).exits(0).shows(&[&format!("regrow.c:{stored}")]);
+}
+
+#[test]
+fn a_trace_that_is_cut_anywhere_is_not_called_damaged() {
+    let folder = crate::support::Folder::with(&["programs/cpu/regrow.c"]);
+    folder.ok("cc -g regrow.c -o app && gtrace record ./app");
+    for tenths in 1..10 {
+        let cut = format!("head -c $(($(stat -c %s trace.gt) * {tenths} / 10)) trace.gt >cut.gt");
+        folder.run(&format!("{cut}; gtrace info cut.gt")).lacks("there is no program");
+    }
 }

@@ -18,5 +18,7 @@ fn graphs_of_every_kind() {
     runs_as_plain(&folder, "./app allocating").shows(&["2 of 2 launches"]);
     folder.ok("gtrace check trace.gt");
     runs_as_plain(&folder, "./app relaunching").shows(&["step is not recorded: kernels may launch its graph"]);
+    runs_as_plain(&folder, "./app retuned").shows(&["kernels may change its node", "1 of 2 launches"]);
+    folder.ok("gtrace check trace.gt");
     runs_as_plain(&folder, "./app conditional").shows(&["1 of 2 launches"]);
 }

@@ -99,6 +99,12 @@ impl Trace {
         trace.read_records(&index.records)?;
         if !whole {
             trace.outcome.ending = Ending::Truncated;
+            // The cut may have come between a launch and its program.
+            let lacks_program =
+                |launch: &&mut Arc<Launch>| launch.program.is_some_and(|id| !trace.programs.contains_key(&id));
+            for launch in trace.launches.values_mut().filter(lacks_program).map(Arc::make_mut) {
+                (launch.program, launch.reason) = (None, "the file is cut short".to_owned());
+            }
         }
         trace.validate().map(|()| trace)
     }

@@ -59,6 +59,11 @@ impl Transfers<'_, '_> {
         (launch.cluster_of(launch.block_of(self.warp)), address as u32)
     }
 
+    /// How many of so many bytes from a shared address the block has, as far as that is known.
+    fn within_block(&self, address: u64, size: u64) -> u64 {
+        self.flight.launch.shared_bytes.map_or(size, |end| u64::from(end).saturating_sub(address).min(size))
+    }
+
     fn lose_track(&self) {
         self.flight.complete.store(false, Ordering::Relaxed);
     }
@@ -88,7 +93,11 @@ impl Transfers<'_, '_> {
                 Transfer::Bulk { inward, tensor } => {
                     let (size, ranges) = self.extent(&values[3..], tensor).unwrap_or_else(|| {
                         self.lose_track();
-                        if inward { (MAX_SHARED_BYTES, Vec::new()) } else { (0, vec![(0, u64::MAX)]) }
+                        if inward {
+                            (self.within_block(values[0], MAX_SHARED_BYTES), Vec::new())
+                        } else {
+                            (0, vec![(0, u64::MAX)])
+                        }
                     });
                     let (load, store) = (AccessKind::Load, AccessKind::Store);
                     let (near, far) = if inward { (store, load) } else { (load, store) };
@@ -104,7 +113,9 @@ impl Transfers<'_, '_> {
                     let elements = values[4..].iter().map(|element| element.to_le_bytes());
                     let data = elements.flat_map(|element| element.into_iter().take(element_bytes.into()));
                     bytes.iter_mut().zip(data).for_each(|(to, from)| *to = from);
-                    let store = piece(AccessKind::Store, Space::Shared, values[0], values[2].min(MAX_SHARED_BYTES));
+                    let is_sized = values[2] <= MAX_SHARED_BYTES;
+                    let size = if is_sized { values[2] } else { self.within_block(values[0], MAX_SHARED_BYTES) };
+                    let store = piece(AccessKind::Store, Space::Shared, values[0], size);
                     let bytes = Some(bytes).filter(|_| values.len() > 4 && store.size <= 16);
                     self.deliver(Vec::new(), Piece { bytes, ..store }, values[1], values[3]);
                 }
@@ -112,7 +123,8 @@ impl Transfers<'_, '_> {
                     underway[Queue::Bulk as usize].push(piece(AccessKind::Store, Space::Global, 0, u64::MAX));
                 }
                 Transfer::Unplaced { shared, global } if done.is_empty() => {
-                    done.extend(shared.then(|| piece(AccessKind::Store, Space::Shared, 0, CLUSTER_BYTES)));
+                    let size = self.within_block(0, CLUSTER_BYTES);
+                    done.extend((shared && size > 0).then(|| piece(AccessKind::Store, Space::Shared, 0, size)));
                     done.extend(global.then(|| piece(AccessKind::Store, Space::Global, 0, u64::MAX)));
                 }
                 Transfer::Unplaced { .. } => {}

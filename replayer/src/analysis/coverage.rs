@@ -115,12 +115,18 @@ fn is_left_out(launch: &Launch) -> bool {
     launch.reason.starts_with("--") || was_sliced(launch)
 }
 
+/// Whether a process went on unrecorded, as after `exec`. The recorder then gives its launch a reason.
+fn is_outlived(launch: &Launch) -> bool {
+    launch.native && launch.program.is_some() && !launch.reason.is_empty() && !is_left_out(launch)
+}
+
 /// See [`Coverage::hidden`].
 fn hidden(trace: &Trace, held: &BTreeMap<LaunchNumber, Held>, unrecordable: usize) -> Option<String> {
     Some(match (trace.outcome.ending, held.iter().find(|(_, held)| held.is_cut)) {
         (Ending::Truncated, _) => "is cut short".to_owned(),
         (Ending::Limit, _) => "reached its size limit".to_owned(),
         (_, Some((number, _))) => format!("lacks part of launch {number}"),
+        _ if trace.launches.values().any(|launch| is_outlived(launch)) => "lacks the rest of the run".to_owned(),
         _ if held.is_empty() && unrecordable > 0 => "has no recorded launch".to_owned(),
         _ => return None,
     })
@@ -130,6 +136,7 @@ fn gap(launch: &Launch, held: Option<&Held>) -> Option<String> {
     Some(match held {
         None if launch.reason.is_empty() => "not recorded".to_owned(),
         None => format!("not recorded: {}", launch.reason),
+        Some(_) if is_outlived(launch) => launch.reason.clone(),
         Some(held) if held.complete => return None,
         Some(Held { watched: None, .. }) if launch.native => {
             "only some functions were recorded, which is too little to judge races and the heap".to_owned()

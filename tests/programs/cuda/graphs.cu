@@ -21,6 +21,8 @@ __global__ void repeat(int *count) {
 
 __global__ void loop(cudaGraphConditionalHandle again, int *count) { cudaGraphSetConditional(again, ++*count < 5); }
 
+__global__ void retune(cudaGraphDeviceNode_t node) { cudaGraphKernelNodeSetParam(node, 2 * sizeof(int *), 9); }
+
 cudaStream_t stream;
 
 template <typename Work> cudaGraph_t captured(Work work) {
@@ -143,6 +145,17 @@ void relaunching() {
   run(executable, cells, 2);
 }
 
+void retuned() {
+  int *cell = zeroed(1);
+  cudaLaunchAttribute attribute = {cudaLaunchAttributeDeviceUpdatableKernelNode};
+  attribute.val.deviceUpdatableKernelNode = {1, nullptr};
+  cudaLaunchConfig_t configuration = {dim3(1), dim3(1), 0, stream, &attribute, 1};
+  cudaGraphExec_t executable = instantiated(captured([&] { MUST(cudaLaunchKernelEx(&configuration, step, cell, cell, 1)); }));
+  MUST(cudaGraphUpload(executable, stream));
+  retune<<<1, 1, 0, stream>>>(attribute.val.deviceUpdatableKernelNode.devNode);
+  run(executable, cell);
+}
+
 void conditional() {
   int *cells = zeroed(2);
   cudaGraph_t graph = captured([&] { step<<<1, 1, 0, stream>>>(cells + 1, cells + 1, 7); });
@@ -159,5 +172,5 @@ void conditional() {
 
 int main(int, char **argv) {
   stream = new_stream();
-  WAY(constant) WAY(updated) WAY(old_names) WAY(nested) WAY(allocating) WAY(relaunching) WAY(conditional)
+  WAY(constant) WAY(updated) WAY(old_names) WAY(nested) WAY(allocating) WAY(relaunching) WAY(retuned) WAY(conditional)
 }

@@ -151,7 +151,17 @@ pub struct Ending {
 }
 
 impl Ending {
+    /// Notes why the process went on past the end of its recording.
+    pub fn cut_off(&mut self, reason: &str) {
+        if self.launch.program.is_some() {
+            self.launch.reason = reason.to_owned();
+        }
+    }
+
     pub fn write(self, sink: &Sink) {
+        if self.launch.program.is_some() && !self.launch.reason.is_empty() {
+            sink.record(&Record::Launch(Box::new(self.launch.clone())));
+        }
         self.fault.iter().for_each(|fault| sink.fault(&self.launch, fault));
         let (complete, record_seconds) = (self.complete && !sink.is_full(), self.started.elapsed().as_secs_f64());
         sink.record(&Record::LaunchEnd(LaunchEnd {
@@ -327,6 +337,12 @@ impl<'a> Journal<'a> {
         let (launch, stamp) = (self.launch.number, self.moment());
         self.sink.record(&Record::Event(Event { launch, stamp, kind: EventKind::Write, address, size }));
         self.secrets.watch.stale(address, size);
+    }
+
+    /// Notes that the kernel has moved some bytes to another address.
+    pub fn moved(&mut self, from: u64, address: u64, size: u64) {
+        let (launch, stamp) = (self.launch.number, self.moment());
+        self.sink.record(&Record::Event(Event { launch, stamp, kind: EventKind::Copy(from), address, size }));
     }
 
     /// Searches memory that unrecorded code has written for copies of the environment's values.

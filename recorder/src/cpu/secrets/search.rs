@@ -8,6 +8,10 @@ const PIECE_BYTES: usize = 8;
 const INPUT_PIECES: u32 = 9;
 /// A value that is too short to make a piece with its NUL is looked for whole, from this length on.
 const SHORTEST_VALUE: usize = 4;
+/// A line of input that a read leaves unfinished is taken for a value once it has this many of its first bytes.
+const OPENING_BYTES: usize = 3;
+/// The most bytes of a line that are held against the openings.
+const LINE_BYTES: usize = 128;
 const FILTER_BITS: u32 = 20;
 
 /// Eight consecutive bytes of the environment, of which some are secret.
@@ -27,6 +31,8 @@ pub struct Progress {
     window: u64,
     /// The weight of the pieces that have matched in a row.
     weight: u32,
+    /// The start of the line of input that it is in.
+    line: Vec<u8>,
 }
 
 /// The pieces of the environment's values.
@@ -36,6 +42,9 @@ pub struct Search {
     filter: Vec<u64>,
     /// The short values, as little-endian numbers.
     short: FxHashSet<u64>,
+    /// How the values start, with their names and without, up to where pieces find them. With each comes the length
+    /// of its name.
+    openings: FxHashMap<Vec<u8>, usize>,
 }
 
 fn hash(window: u64) -> usize {
@@ -63,9 +72,28 @@ pub fn secrets_of(environment: &[u8], kept: &[String]) -> Vec<u8> {
     secrets
 }
 
+/// See [`Search::openings`].
+fn openings(environment: &[u8], secrets: &[u8], is_public: impl Fn(&[u8]) -> bool) -> FxHashMap<Vec<u8>, usize> {
+    let (mut openings, mut start) = (FxHashMap::default(), 0);
+    for entry in environment.split(|byte| *byte == 0) {
+        let (name, value) = name_and_value(entry);
+        let is_secret = secrets.get(start + name.len()).is_some_and(|byte| *byte != 0);
+        for length in (1..=value.len().min(2 * PIECE_BYTES)).filter(|_| is_secret) {
+            openings.insert(entry[..name.len() + length].to_vec(), name.len());
+            if length >= OPENING_BYTES && value.len() >= PIECE_BYTES && !is_public(&value[..length]) {
+                openings.insert(value[..length].to_vec(), 0);
+            }
+        }
+        start += entry.len() + 1;
+    }
+    openings
+}
+
 impl Search {
     /// `secrets` comes from [`secrets_of`]. `public` is text that the trace shows anyway, such as the command line.
     pub fn new(environment: &[u8], secrets: &[u8], public: &[u8]) -> Self {
+        let is_public = |value: &[u8]| public.windows(value.len()).any(|text| text == value);
+        let openings = openings(environment, secrets, is_public);
         let padding = [0; PIECE_BYTES - 1];
         let (text, secrets) = ([&padding, environment].concat(), [&padding, secrets].concat());
         // This is how `env` prints it.
@@ -96,16 +124,15 @@ impl Search {
         shown.into_iter().for_each(|window| _ = pieces.entry(window).and_modify(|piece| piece.weight = 0));
         let mut filter = vec![0; 1 << FILTER_BITS >> 6];
         pieces.keys().for_each(|window| filter[hash(*window) / 64] |= 1 << (hash(*window) % 64));
-        let is_public = |value: &[u8]| public.windows(value.len()).any(|text| text == value);
         let values =
             secrets.split(|byte| *byte == 0).filter(|value| (SHORTEST_VALUE..PIECE_BYTES - 1).contains(&value.len()));
-        Self { pieces, filter, short: values.filter(|value| !is_public(value)).map(number).collect() }
+        Self { pieces, filter, openings, short: values.filter(|value| !is_public(value)).map(number).collect() }
     }
 
     /// The offsets of the bytes that are in a row of pieces which weighs at least `least`.
     fn scan(&self, bytes: &[u8], progress: &mut Progress, least: u32) -> Vec<usize> {
         let (mut found, mut doubtful) = (Vec::new(), Vec::new());
-        let Progress { mut window, mut weight } = *progress;
+        let Progress { mut window, mut weight, .. } = *progress;
         for (end, byte) in (1usize..).zip(bytes) {
             window = window >> 8 | u64::from(*byte) << 56;
             let may_match = self.filter[hash(window) / 64] >> (hash(window) % 64) & 1 == 1;
@@ -121,7 +148,7 @@ impl Search {
                 found.append(&mut doubtful);
             }
         }
-        *progress = Progress { window, weight };
+        (progress.window, progress.weight) = (window, weight);
         found
     }
 
@@ -150,7 +177,17 @@ impl Search {
 
     /// The same for the next part of some input. Other text is common there, so a match needs more than one piece.
     pub fn in_input(&self, bytes: &[u8], progress: &mut Progress) -> Vec<usize> {
-        in_order(self.scan(bytes, progress, INPUT_PIECES))
+        let mut found = self.scan(bytes, progress, INPUT_PIECES);
+        // Bytes cannot be taken back once later input shows what they were, so a line that may go on to be a value is one.
+        let tail = bytes.rsplit(|byte| matches!(byte, 0 | b'\n')).next().unwrap_or_default();
+        if tail.len() < bytes.len() {
+            progress.line.clear();
+        }
+        progress.line.extend(tail.iter().take(LINE_BYTES - progress.line.len()));
+        if let Some(name) = self.openings.get(&progress.line).filter(|_| progress.line.len() < LINE_BYTES) {
+            found.extend(bytes.len() - tail.len().min(progress.line.len() - name)..bytes.len());
+        }
+        in_order(found)
     }
 }
 
@@ -187,6 +224,14 @@ mod tests {
         let text = b"0123456789 invented-0123456789 PIN=4711\n";
         let found = search().in_input(text, &mut Progress::default());
         assert_eq!(blanked(text, &found), "0123456789 ################### PIN=####\n");
+    }
+
+    #[test]
+    fn a_bare_value_that_is_read_a_byte_at_a_time_shows_only_its_first_two() {
+        let (search, mut progress, text) = (search(), Progress::default(), b"other\ninvented-0123456789\n");
+        let is_secret = |at: &usize| search.in_input(&text[*at..=*at], &mut progress) == [0];
+        let found: Vec<_> = (0..text.len()).filter(is_secret).collect();
+        assert_eq!(blanked(text, &found), "other\nin#################\n");
     }
 
     #[test]

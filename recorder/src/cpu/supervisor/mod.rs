@@ -40,6 +40,8 @@ use super::registers::Registers;
 use super::syscall::Requests;
 use crate::{Error, Exit, Session};
 
+const REPLACED: &str = "the program replaced itself with another, which runs on unrecorded";
+
 /// How long an instruction may wait for its frame to fill before the trace is brought up to date, in case gtrace is killed.
 const MAX_DELAY: Duration = Duration::from_millis(400);
 
@@ -209,7 +211,10 @@ impl<'a> Supervisor<'a> {
         }
         let reason = self.explain();
         let complete = self.session.options.filter.kernel.is_none();
-        let ending = self.journal.close(&mut self.code, complete, self.fault, reason);
+        let mut ending = self.journal.close(&mut self.code, complete, self.fault, reason);
+        if self.process.is_replaced {
+            ending.cut_off(REPLACED);
+        }
         Ok((exit?, ending))
     }
 
@@ -234,7 +239,7 @@ impl<'a> Supervisor<'a> {
         }
         let exit = self.process.run_out(self.session);
         if self.process.is_replaced {
-            self.session.say("the program replaced itself with another, which runs on unrecorded");
+            self.session.say(REPLACED);
         }
         exit
     }

@@ -69,7 +69,15 @@ impl Supervisor<'_> {
             let since = if undisturbed && !has_stored { Since::Call } else { Since::Both };
             self.exposure.look(&mut self.journal, &self.process, since, || call.written_inode());
         }
-        self.stale(remapping.lost.clone());
+        match &remapping.lost[..] {
+            [old, new] if call.number == libc::SYS_mremap => {
+                // The old place keeps its bytes until they have been copied, so that `origin` can follow them there.
+                self.stale([new.clone()]);
+                self.journal.moved(old.start, new.start, (old.end - old.start).min(new.end - new.start));
+                self.stale([old.clone()]);
+            }
+            lost => self.stale(lost.iter().cloned()),
+        }
         remapping.lost.iter().filter(|range| !range.is_empty()).for_each(|lost| self.forget_module(lost));
         remapping.protected.iter().for_each(|range| self.forget_code(range));
         remapping.fresh.into_iter().for_each(|range| snapshot::keep_new(&mut self.journal, &self.process, range));

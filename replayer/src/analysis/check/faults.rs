@@ -44,7 +44,9 @@ fn without_thread(line: Line, launch: Option<LaunchNumber>, what: String) -> Fin
 
 fn of_crash(trace: &Trace, crash: &Crash) -> Finding {
     let mut what = format!("the program got {} on the host", signal_name(crash.signal));
-    if let Some(frame) = crash.backtrace.first().filter(|frame| !frame.function.is_empty()) {
+    if let Some(frame) =
+        own_host_frame(&crash.backtrace).or(crash.backtrace.first()).filter(|frame| !frame.function.is_empty())
+    {
         what += &format!(", in {}", frame.function);
     }
     if let Some(address) = crash.address {
