@@ -23,7 +23,12 @@ impl Gap {
         match event.kind {
             EventKind::Allocate(_) => drop(self.allocated.insert(event.address, event)),
             EventKind::Free if self.allocated.remove(&event.address).is_none() => self.freed.push(event),
-            EventKind::Free | EventKind::Write | EventKind::Spared | EventKind::Copy(_) | EventKind::Withheld => {}
+            EventKind::Free
+            | EventKind::Write
+            | EventKind::MayWrite
+            | EventKind::Spared
+            | EventKind::Copy(_)
+            | EventKind::Withheld => {}
         }
     }
 

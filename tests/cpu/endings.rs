@@ -130,13 +130,26 @@ fn last_keeps_the_end_of_a_run_that_outgrows_the_limit() {
     folder.run("gtrace verify && gtrace check").exits(1).shows(&[&found, "^1 finding", "only part of the run"]);
 }
 
+/// Requires that `origin` leads from the line of a program that is marked `loaded` to the one marked `stored`.
+fn leads_to_the_store(file: &str) {
+    let path = format!("programs/cpu/{file}");
+    let folder = crate::support::Folder::with(&[&path]);
+    folder.ok(&format!("cc -g {file} -o app && gtrace record ./app"));
+    let [stored, loaded] = ["stored", "loaded"].map(|mark| format!("{file}:{}", crate::support::line_of(&path, mark)));
+    folder
+        .replay("trace.gt", &[&format!("break {loaded}"), "run", "origin value"])
+        .exits(0)
+        .shows(&[&format!("^{stored} ")]);
+}
+
 #[test]
 fn a_value_is_followed_through_a_reallocation_that_moves_its_pages() {
-    let folder = crate::support::Folder::with(&["programs/cpu/regrow.c"]);
-    folder.ok("cc -g regrow.c -o app && gtrace record ./app");
-    let [stored, loaded] = ["stored", "loaded"].map(|mark| crate::support::line_of("programs/cpu/regrow.c", mark));
-    let commands = [&format!("break regrow.c:{loaded}"), "run", "origin value"];
-    folder.replay("trace.gt", &commands).exits(0).shows(&[&format!("regrow.c:{stored}")]);
+    leads_to_the_store("regrow.c");
+}
+
+#[test]
+fn a_store_that_a_child_could_overwrite_and_did_not_is_the_origin() {
+    leads_to_the_store("company.c");
 }
 
 #[test]

@@ -81,6 +81,9 @@ pub enum EventKind {
     Copy(u64),
     /// It did nothing. A snapshot at this stamp leaves the range out, since it holds withheld bytes.
     Withheld,
+    /// It could write the range unseen, as through a mapping. What the trace knew is stale, but a byte that is found
+    /// unchanged still counts as its last store's.
+    MayWrite,
 }
 
 /// One of the host's doings, in the order that it made them.

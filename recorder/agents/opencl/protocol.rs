@@ -93,6 +93,8 @@ messages! {
         Allocate { address: u64, size: u64, host_visible: bool },
         Free { memory: Memory },
         Write { write: Write },
+        /// The host could write through a mapping that has ended.
+        Unmap { write: Write },
         /// A write whose bytes come from so far into other memory.
         Copy { write: Write, from: Memory, start: u64 },
     }

@@ -141,7 +141,7 @@ impl Exposure {
             let is_private = is_plain_file || is_anonymous(mapping) || mapping.name.starts_with("/memfd:");
             let has_company = *has_alias || mapping.shared && (self.has_children || !is_private);
             if is_modified || since != Since::Instructions && (has_company || written() == Some(mapping.inode)) {
-                journal.stale(mapping.range.start, mapping.range.end - mapping.range.start);
+                journal.exposed(mapping.range.start, mapping.range.end - mapping.range.start);
             }
         }
     }

@@ -87,7 +87,11 @@ impl Allocations {
             match event.kind {
                 EventKind::Allocate(_) => drop(all.live.insert(event.address, event.address + event.size)),
                 EventKind::Free => all.freed.extend(all.live.remove_entry(&event.address)),
-                EventKind::Write | EventKind::Spared | EventKind::Copy(_) | EventKind::Withheld => {}
+                EventKind::Write
+                | EventKind::MayWrite
+                | EventKind::Spared
+                | EventKind::Copy(_)
+                | EventKind::Withheld => {}
             }
         }
         all

@@ -168,7 +168,8 @@ impl<'a> Allocations<'a> {
     /// Notes the writes that have come since the last recorded launch began, as another begins.
     pub fn catch_up(&mut self, late: Vec<Write>, launch: LaunchNumber) {
         let unlogged = std::mem::take(&mut self.unlogged);
-        late.into_iter().chain(unlogged).for_each(|write| self.write(write, launch));
+        late.into_iter().for_each(|write| self.may_write(write, launch));
+        unlogged.into_iter().for_each(|write| self.write(write, launch));
     }
 
     pub fn sub_buffer(&mut self, handle: u64, parent: u64, origin: u64) {
@@ -202,7 +203,7 @@ impl<'a> Allocations<'a> {
         }
         for write in early {
             // A launch since then may have changed the source of a copy.
-            let is_late = write.launch != launch && write.kind != EventKind::Write;
+            let is_late = write.launch != launch && matches!(write.kind, EventKind::Copy(_));
             self.event(
                 launch,
                 if is_late { EventKind::Copy(0) } else { write.kind },
@@ -237,6 +238,11 @@ impl<'a> Allocations<'a> {
     /// Notes a write that comes before a launch.
     pub fn write(&mut self, write: Write, launch: LaunchNumber) {
         self.change(write, EventKind::Write, launch);
+    }
+
+    /// Notes a write that may have come before a launch, or may not.
+    pub fn may_write(&mut self, write: Write, launch: LaunchNumber) {
+        self.change(write, EventKind::MayWrite, launch);
     }
 
     /// Notes a write from so far into some memory, which may be the host's own.

@@ -144,6 +144,7 @@ impl Process<'_> {
             Note::Allocate { address, size, host_visible } => self.allocations.allocate(address, size, host_visible),
             Note::Free { memory } => self.allocations.free(memory),
             Note::Copy { write, from, start } => self.allocations.copy(write, from, start, self.sink.upcoming_launch()),
+            Note::Unmap { write } => self.allocations.may_write(write, self.sink.upcoming_launch()),
             Note::Write { write } => self.allocations.write(write, self.sink.upcoming_launch()),
         }
     }

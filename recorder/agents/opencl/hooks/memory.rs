@@ -106,6 +106,14 @@ unsafe fn wrote(queue: Handle, event: *mut Handle, write: Write) {
 
 /// # Safety
 /// As for [`wrote`].
+unsafe fn unmapped(queue: Handle, event: *mut Handle, write: Write) {
+    note(Note::Unmap { write });
+    // SAFETY: by the contract.
+    unsafe { writes::watch(queue, event.as_ref(), write) };
+}
+
+/// # Safety
+/// As for [`wrote`].
 unsafe fn copied(queue: Handle, event: *mut Handle, write: Write, (from, start): (Memory, usize)) {
     note(Note::Copy { write, from, start: start as u64 });
     // SAFETY: by the contract.
@@ -189,7 +197,7 @@ after! { after:
     clEnqueueMapImage(queue: Handle, image: Handle, blocking: u32, flags: u64, origin: Sizes, region: Sizes, row: Handle, slice: Handle, count: u32, wait: Events, event: *mut Handle, error: *mut i32) -> Handle,
         pointer => writes::mapped(image, pointer, (flags & MAP_WRITES != 0).then(|| all_of(image)));
     clEnqueueUnmapMemObject(queue: Handle, object: Handle, pointer: Handle, count: u32, wait: Events, event: *mut Handle) -> i32,
-        _ => writes::unmapped(object, pointer).into_iter().for_each(|write| wrote(queue, event, write));
+        _ => writes::unmapped(object, pointer).into_iter().for_each(|write| unmapped(queue, event, write));
 
     clSVMAlloc | clSVMAllocARM(context: Handle, flags: u64, size: usize, alignment: u32) -> Handle,
         pointer => allocated(pointer, size, true);

@@ -334,8 +334,17 @@ impl<'a> Journal<'a> {
 
     /// Notes that memory may have changed unseen.
     pub fn stale(&mut self, address: u64, size: u64) {
+        self.forget(EventKind::Write, address, size);
+    }
+
+    /// Notes that an outsider could write some memory, with no sign that one did.
+    pub fn exposed(&mut self, address: u64, size: u64) {
+        self.forget(EventKind::MayWrite, address, size);
+    }
+
+    fn forget(&mut self, kind: EventKind, address: u64, size: u64) {
         let (launch, stamp) = (self.launch.number, self.moment());
-        self.sink.record(&Record::Event(Event { launch, stamp, kind: EventKind::Write, address, size }));
+        self.sink.record(&Record::Event(Event { launch, stamp, kind, address, size }));
         self.secrets.watch.stale(address, size);
     }
 

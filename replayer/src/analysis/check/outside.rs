@@ -48,7 +48,7 @@ fn is_set(timeline: &Timeline, load: Spot, space: Space, range: Range<u64>) -> R
     Ok(match timeline.last_writer(owner, range.clone(), now)? {
         Writer::Unknown(Cause::Outside) => true,
         // The new pages of a process hold zeros until something writes them.
-        Writer::Unknown(Cause::HostWrite) if launch.native => {
+        Writer::Unknown(Cause::HostWrite | Cause::Exposed) if launch.native => {
             let mut bytes = vec![Byte::Unavailable; range.clone().count()];
             timeline.read(owner, range.start, now, &mut bytes)?;
             bytes.iter().any(|byte| matches!(byte, Byte::Known(1..)))

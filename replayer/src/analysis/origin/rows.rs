@@ -64,7 +64,7 @@ impl End {
             {
                 Self::SlicedAway(launch)
             }
-            Cause::HostWrite if trace.launches.values().any(|launch| launch.native) => Self::Unseen,
+            Cause::HostWrite | Cause::Exposed if trace.launches.values().any(|launch| launch.native) => Self::Unseen,
             Cause::Copy(_) => Self::Memory(Cause::Copy(None)),
             _ => Self::Memory(cause),
         }
@@ -86,6 +86,7 @@ impl fmt::Display for End {
             Self::Memory(Cause::NeverWritten) => write!(out, "never written"),
             Self::Memory(Cause::BeforeRecording) => write!(out, "set before the recording"),
             Self::Memory(Cause::HostWrite) => write!(out, "host copy"),
+            Self::Memory(Cause::Exposed) => write!(out, "host copy, or a store by the host"),
             Self::Memory(Cause::Copy(_)) => write!(out, "host copy between buffers"),
             Self::Memory(Cause::Withheld) => write!(out, "the value of an environment variable"),
             Self::Memory(Cause::Freed) => write!(out, "freed memory"),

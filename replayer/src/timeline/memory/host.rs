@@ -20,6 +20,8 @@ pub enum Cause {
     BeforeRecording,
     /// The host copied into it or filled it; in a native program, code that was not recorded ran.
     HostWrite,
+    /// The host or another process could write it unseen, as through a mapping.
+    Exposed,
     /// The host copied it from other global memory. Each byte came from so much further on, if that is known.
     Copy(Option<u64>),
     /// It holds the value of an environment variable or a copy of that, which the recorder withheld.
@@ -46,7 +48,7 @@ impl Cause {
 
     /// Whether it is only that the host had a chance to write, with no sign that anything did.
     pub(super) fn is_mere_chance(self) -> bool {
-        matches!(self, Self::HostVisible(_) | Self::BeforeRecording)
+        matches!(self, Self::HostVisible(_) | Self::BeforeRecording | Self::Exposed)
     }
 }
 
@@ -186,6 +188,7 @@ impl Host {
                     Cause::Freed
                 }
                 EventKind::Write => Cause::HostWrite,
+                EventKind::MayWrite => Cause::Exposed,
                 EventKind::Withheld => Cause::Withheld,
                 EventKind::Copy(from) => Cause::Copy((from != 0).then(|| from.wrapping_sub(event.address))),
                 EventKind::Spared => {
