@@ -107,6 +107,9 @@ impl Recent {
     pub fn record(&mut self, record: Record) {
         self.version += 1;
         match record {
+            // It is part of a launch that has been dropped.
+            Record::Event(Event { launch, stamp: 1.., .. })
+                if self.held.range(launch..).next().is_some_and(|(next, _)| *next > launch) => {}
             Record::Event(event) => self.held.entry(event.launch).or_default().events.push(event),
             Record::Snapshot(snapshot) => self.held.entry(snapshot.launch).or_default().snapshots.push(snapshot.into()),
             Record::Launch(launch) => {

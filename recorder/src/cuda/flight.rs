@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use gtrace_format::container::Record;
-use gtrace_format::model::{Event, EventKind, Launch, LaunchEnd, Snapshot, Space};
+use gtrace_format::model::{Launch, LaunchEnd, Snapshot, Space};
 
 use super::kernels::Code;
 use super::ring::Shared;
@@ -37,8 +37,6 @@ pub struct Flight<'a> {
     pub started: Instant,
     /// Memory that is copied out before the kernel starts.
     pub snapshots: Mutex<Vec<Pending>>,
-    /// The memory that the trace says may change under the launch.
-    pub doubted: Mutex<Vec<Range<u64>>>,
     /// The device's compute capability times ten.
     pub architecture: u32,
     /// When the trace was found to be full, and how many warps were running then.
@@ -56,17 +54,6 @@ impl Flight<'_> {
     /// Gives up the snapshots, unless they have been written.
     pub fn drop_snapshots(&self) {
         self.snapshots.lock().expect("no holder panics").iter_mut().for_each(|pending| pending.address = None);
-    }
-
-    /// Notes that something which the trace does not hold may write a range while the launch runs.
-    pub fn doubt(&self, range: &Range<u64>) {
-        let mut doubted = self.doubted.lock().expect("no holder panics");
-        if !doubted.iter().any(|known| known.start <= range.start && range.end <= known.end) {
-            doubted.push(range.clone());
-            // Stamp 1 is after the launch's snapshots, and before its first step.
-            let (launch, address, size) = (self.launch.number, range.start, range.end - range.start);
-            self.sink.record(&Record::Event(Event { launch, stamp: 1, kind: EventKind::Write, address, size }));
-        }
     }
 
     /// Writes the snapshots, if that has not been done. A record of the flight shows that they have arrived.

@@ -132,6 +132,13 @@ impl<'a> Memory<'a> {
         }
     }
 
+    /// Notes that something which the trace does not hold may write a range while a launch runs.
+    pub fn write_during(&self, launch: LaunchNumber, range: &Range<u64>) {
+        // Stamp 1 is after the launch's snapshots, and before its first step.
+        let (address, size) = (range.start, range.end - range.start);
+        self.sink.record(&Record::Event(Event { launch, stamp: 1, kind: EventKind::Write, address, size }));
+    }
+
     /// The allocation that holds an address.
     fn holding(&self, address: u64) -> Option<Range<u64>> {
         let (start, size) = self.sizes.range(..=address).next_back()?;

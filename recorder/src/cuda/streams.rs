@@ -40,6 +40,8 @@ pub struct Work {
     pub may_wait: bool,
     /// What the device writes to the stream's mark just before it; 0 for nothing.
     pub mark: u64,
+    /// For a recorded launch, the memory that other work is known to be able to write while it runs.
+    pub disturbed: Vec<Range<u64>>,
 }
 
 struct Queue {
@@ -203,6 +205,24 @@ impl Streams {
         concurrent
     }
 
+    /// Notes that the next work in a stream writes a range. Gives the recorded launches that it may run beside, and for
+    /// which that is news. It goes by order alone: by the time that the recorder hears, both may have ended.
+    pub fn disturb(&mut self, stream: Stream, range: &Range<u64>) -> Vec<LaunchNumber> {
+        let (clock, mut launches) = (self.clock(stream).clone(), Vec::new());
+        for (other, queue) in &mut self.queues {
+            let last = clock.get(other).copied().unwrap_or(0);
+            for (_, work) in queue.work.iter_mut().rev().take_while(|(ticket, _)| *ticket > last) {
+                if let Some(launch) = work.launch.as_ref().filter(|launch| launch.program.is_some())
+                    && !work.disturbed.iter().any(|known| known.start <= range.start && range.end <= known.end)
+                {
+                    work.disturbed.push(range.clone());
+                    launches.push(launch.number);
+                }
+            }
+        }
+        launches
+    }
+
     /// The streams of a context whose work may be waiting, and a number that changes when any work ends. A stream that
     /// has been destroyed is `None`.
     pub fn waiting(&mut self, context: u64) -> (Vec<Option<Stream>>, usize) {
@@ -272,6 +292,17 @@ mod tests {
         launch(&mut streams, FREE, 2, 0);
         streams.await_event(8, None);
         assert_eq!(numbers(streams.suspects(1)), [2]);
+    }
+
+    #[test]
+    fn a_write_disturbs_each_recorded_launch_beside_it_once() {
+        let (mut streams, program) = (Streams::default(), Some(gtrace_format::model::ProgramId(0)));
+        let recorded = Some(Arc::new(Launch { number: 1, program, ..Launch::default() }));
+        streams.add(LEGACY, Work { launch: recorded, ..Work::default() });
+        launch(&mut streams, LEGACY, 2, 0);
+        assert!(streams.disturb(BLOCKING, &(0..8)).is_empty());
+        assert_eq!(streams.disturb(FREE, &(0..8)), [1]);
+        assert!(streams.disturb(FREE, &(4..8)).is_empty());
     }
 
     #[test]

@@ -42,8 +42,7 @@ pub struct Search {
     filter: Vec<u64>,
     /// The short values, as little-endian numbers.
     short: FxHashSet<u64>,
-    /// How the values start, with their names and without, up to where pieces find them. With each comes the length
-    /// of its name.
+    /// How the values start, with their names and without. With each comes the length of its name.
     openings: FxHashMap<Vec<u8>, usize>,
 }
 
@@ -78,7 +77,7 @@ fn openings(environment: &[u8], secrets: &[u8], is_public: impl Fn(&[u8]) -> boo
     for entry in environment.split(|byte| *byte == 0) {
         let (name, value) = name_and_value(entry);
         let is_secret = secrets.get(start + name.len()).is_some_and(|byte| *byte != 0);
-        for length in (1..=value.len().min(2 * PIECE_BYTES)).filter(|_| is_secret) {
+        for length in (1..=value.len().min(LINE_BYTES)).filter(|_| is_secret) {
             openings.insert(entry[..name.len() + length].to_vec(), name.len());
             if length >= OPENING_BYTES && value.len() >= PIECE_BYTES && !is_public(&value[..length]) {
                 openings.insert(value[..length].to_vec(), 0);

@@ -60,7 +60,6 @@ fn record(sink: &Sink) {
         follow_to_end: false,
         started: Instant::now(),
         snapshots: Default::default(),
-        doubted: Default::default(),
         architecture: 80,
         overflowed: Default::default(),
     };

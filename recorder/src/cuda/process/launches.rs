@@ -53,8 +53,13 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
     pub(super) fn add(&mut self, call: &LaunchCall, launch: Launch, whole: bool) -> Arc<Launch> {
         self.sink.launch(&launch);
         let (launch, may_wait) = (Arc::new(launch), self.known(call).facts.is_none_or(|facts| facts.may_wait));
-        let work =
-            Work { launch: Some(launch.clone()), unseen: (!whole).then_some(ANYWHERE), may_wait, mark: call.mark };
+        let work = Work {
+            launch: Some(launch.clone()),
+            unseen: (!whole).then_some(ANYWHERE),
+            may_wait,
+            mark: call.mark,
+            ..Work::default()
+        };
         self.queue(call.stream, work);
         launch
     }

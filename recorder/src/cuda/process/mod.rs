@@ -183,14 +183,8 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
 
     /// Adds work to a stream. What it writes unseen may change under the recorded launches of other streams.
     fn queue(&mut self, stream: Stream, work: Work) {
-        if let Some(range) = work.unseen.as_ref().filter(|range| !range.is_empty())
-            && self.rings.values().any(|ring| !ring.shared.flights().is_empty())
-        {
-            let concurrent = self.streams.concurrent(stream).launches;
-            for ring in self.rings.values() {
-                let flights: Vec<_> = ring.shared.flights().values().cloned().collect();
-                flights.iter().filter(|it| concurrent.contains(&it.launch.number)).for_each(|it| it.doubt(range));
-            }
+        if let Some(range) = work.unseen.as_ref().filter(|range| !range.is_empty() && !self.rings.is_empty()) {
+            self.streams.disturb(stream, range).into_iter().for_each(|launch| self.memory.write_during(launch, range));
         }
         self.streams.add(stream, work);
     }

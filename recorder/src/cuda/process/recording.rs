@@ -115,7 +115,6 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             follow_to_end: options.timeout.is_some(),
             started,
             snapshots: Mutex::new(snapshots),
-            doubted: Mutex::default(),
             architecture: kernel.architecture,
             overflowed: OnceLock::new(),
             launch: launch.clone(),
