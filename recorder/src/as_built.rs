@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSection};
 
+use crate::cpu::maps::{self, Mapping};
 use crate::dwarf::{Elf, map_elf};
 use crate::paths;
 
@@ -24,12 +25,8 @@ pub struct AsBuilt {
 
 /// The addresses and the file of each mapping of a file in a process.
 fn mapped_files(pid: u32) -> Vec<(std::ops::Range<u64>, PathBuf)> {
-    let parse = |line: &str| {
-        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
-        let addresses = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
-        Some((addresses, paths::on_disk(&line[line.find('/')?..])))
-    };
-    paths::text(&std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default()).lines().filter_map(parse).collect()
+    let files = maps::of_process(pid).into_iter().filter(Mapping::is_file);
+    files.map(|mapping| (mapping.range, paths::on_disk(&mapping.name))).collect()
 }
 
 fn section_holds(elf: &Elf, is_named: impl Fn(&str) -> bool, bytes: &[u8]) -> bool {

@@ -47,7 +47,16 @@ impl Mapping {
     }
 }
 
+fn parse_all(maps: &[u8]) -> Vec<Mapping> {
+    crate::paths::text(maps).lines().filter_map(Mapping::parse).collect()
+}
+
 /// The mappings in address order, as a live thread sees them.
 pub fn read(process: &Process, tid: Tid) -> Vec<Mapping> {
-    crate::paths::text(&process.proc_file(&format!("task/{tid}/maps"))).lines().filter_map(Mapping::parse).collect()
+    parse_all(&process.proc_file(&format!("task/{tid}/maps")))
+}
+
+/// The mappings of a process that need not be traced, in address order; none if it has ended.
+pub fn of_process(pid: u32) -> Vec<Mapping> {
+    parse_all(&std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default())
 }

@@ -70,7 +70,7 @@ impl<'a> Memory<'a> {
     /// Adds a variable of a module in a context, unless it has been added.
     pub fn declare(&mut self, context: u64, variable: &Variable) {
         let is_shared = variable.kind == AllocationKind::HostVisible && self.sizes.contains_key(&variable.address);
-        if self.variables.insert(variable.address, context) != Some(context) && !is_shared {
+        if self.variables.get(&variable.address) != Some(&context) && !is_shared {
             self.allocate(variable.address, variable.size, variable.kind);
             self.variables.insert(variable.address, context);
         }

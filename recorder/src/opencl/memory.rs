@@ -11,6 +11,7 @@ use gtrace_format::model::{AllocationKind, Event, EventKind, LaunchNumber, Snaps
 
 use super::protocol::{Argument, Contents, Memory, Read, Write};
 use crate::Sink;
+use crate::cpu::maps;
 
 struct Allocation {
     size: u64,
@@ -41,12 +42,7 @@ impl Allocation {
 
 /// The mapping of a process that holds an address.
 fn mapping_at(pid: u32, address: u64) -> Option<Range<u64>> {
-    let range = |line: &str| {
-        let (start, end) = line.split(' ').next()?.split_once('-')?;
-        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
-    };
-    let maps = std::fs::read(format!("/proc/{pid}/maps")).ok()?;
-    String::from_utf8_lossy(&maps).lines().filter_map(range).find(|mapping| mapping.contains(&address))
+    maps::of_process(pid).into_iter().map(|mapping| mapping.range).find(|range| range.contains(&address))
 }
 
 /// The buffer or the pointer that an argument may be.

@@ -9,6 +9,7 @@ use gtrace_format::container::FrameId;
 use gtrace_format::model::{Launch, LaunchNumber, Program, WarpIndex};
 use gtrace_format::stream::{Chunk, ChunkHeader, Player, Selection};
 
+use super::memory::overlap;
 use super::{ChunkId, Direction, Error, Frame, Moment, Result, Timeline, WarpId};
 
 /// The most frames that are held at once, which bounds memory on a machine with many cores.
@@ -64,10 +65,6 @@ fn span(launch: &Launch, header: &ChunkHeader) -> Range<Moment> {
     let warp = WarpId { launch: launch.number, index: header.warp };
     let start = Moment { epoch: launch.epoch, stamp: header.first_stamp, warp, step: header.first_step };
     start..Moment { stamp: header.last_stamp, step: header.first_step + u64::from(header.steps), ..start }.after()
-}
-
-fn overlap(a: &Range<Moment>, b: &Range<Moment>) -> bool {
-    a.start < b.end && b.start < a.end
 }
 
 impl Visit<'_> {

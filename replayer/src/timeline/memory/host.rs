@@ -100,7 +100,7 @@ pub(super) struct Host {
     spared: BTreeMap<(LaunchNumber, u64), Vec<Range<u64>>>,
 }
 
-pub(super) fn overlap<T: Ord>(a: &Range<T>, b: &Range<T>) -> bool {
+pub(in crate::timeline) fn overlap<T: Ord>(a: &Range<T>, b: &Range<T>) -> bool {
     a.start < b.end && b.start < a.end
 }
 

@@ -26,6 +26,7 @@ pub(super) use footprint::Footprints;
 pub(crate) use footprint::merged;
 use footprint::{Gatherer, may_touch};
 pub use host::Cause;
+pub(super) use host::overlap;
 use host::{Era, Host};
 pub use outside::{OutsideWrite, Surprise};
 use page::{Detail, Logged, Lookup, Page, PageLog};
