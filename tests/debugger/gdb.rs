@@ -8,7 +8,7 @@ const CALLS: &str = "programs/debugger/calls.c";
 fn built() -> Option<Folder> {
     has_tool("gdb --version").then(|| {
         let folder = Folder::with(&[CALLS]);
-        folder.ok("cc -g -O0 -pthread -Wl,-z,now calls.c -o app");
+        folder.ok("cc -g -O0 -w -pthread -Wl,-z,now calls.c -o app");
         folder
     })
 }
@@ -55,6 +55,17 @@ fn signals_reach_the_program_and_an_exit_keeps_its_status() {
     folder.run(&format!("{RECORD} --kernel '^interrupted$' ./app signal")).exits(libc::SIGUSR1);
     folder.replay("trace.gt", &[&break_at("seen"), "run", "print seen"]).shows(&["= 10$"]);
     folder.run(&format!("{RECORD} --kernel '^leave$' ./app leave")).exits(3);
+    folder.ok("gtrace verify trace.gt");
+}
+
+#[test]
+fn ignored_signals_change_the_result_of_no_system_call() {
+    let Some(folder) = built() else { return };
+    let expected = "^epoll 1, timeout 0, write 262144, thread 1, handled -1$";
+    folder.ok("./app block").shows(&[expected]);
+    for function in ["halve", "block"] {
+        folder.ok(&format!("{RECORD} --timeout 200 --kernel '^{function}$' ./app block")).shows(&[expected]);
+    }
     folder.ok("gtrace verify trace.gt");
 }
 

@@ -271,6 +271,12 @@ impl<'a> Connection<'a> {
         self.ask_all(&settings.iter().map(|setting| format!("-gdb-set {setting}")).collect::<Vec<_>>()).map(drop)
     }
 
+    /// Sets a breakpoint for all threads, and gives its number.
+    pub fn break_at(&mut self, address: u64) -> Result<u64, Halt> {
+        let number = self.ask(&format!("-break-insert *{address:#x}"))?.get("bkpt").get("number").number();
+        number.ok_or_else(|| self.confused("a breakpoint's number"))
+    }
+
     /// The names of the registers, by their numbers.
     pub fn register_names(&mut self) -> Result<Vec<String>, Halt> {
         Ok(self
@@ -283,6 +289,11 @@ impl<'a> Connection<'a> {
 
     /// Sets the program running with a command, and waits until it stops. Its end is [`Halt::Ended`].
     pub fn run(&mut self, command: &str) -> Result<Value, Halt> {
+        self.run_with(command, || {})
+    }
+
+    /// Like [`run`](Self::run), and does a chore every few milliseconds meanwhile.
+    pub fn run_with(&mut self, command: &str, mut chore: impl FnMut()) -> Result<Value, Halt> {
         self.stops.clear();
         self.ask(command)?;
         let mut heard = Instant::now();
@@ -293,6 +304,7 @@ impl<'a> Connection<'a> {
             if let Some(Record::Answer { fields, .. }) = self.receive()? {
                 break fields;
             }
+            chore();
             if heard.elapsed() > HEARTBEAT {
                 // Its answer comes after anything that it has to say of an end that came before.
                 let fate = self.fate();

@@ -33,8 +33,7 @@ use rustc_hash::FxHashMap;
 
 use self::address_limit::AddressLimit;
 pub use self::address_limit::Limit;
-use self::dispositions::SignalSets;
-pub use self::dispositions::{Disposition, STOP_SIGNALS, bit};
+pub use self::dispositions::{Disposition, STOP_SIGNALS, SignalSets, bit};
 pub use self::handover::{Adoption, Lineage, is_reachable};
 pub use self::running_out::RunEnd;
 use self::stops::TracedThread;
@@ -44,6 +43,7 @@ pub use self::system::{
     may_trace, poke, set_fault_address, signal, signal_meaning, use_one_arena,
 };
 use self::trap_state::TrapAction;
+pub use self::unfinished::{CallOutcome, Unfinished};
 use crate::isa::x86::probe::ProgramMemory;
 use crate::isa::x86::registers::{Registers, VECTOR_UNIT};
 use crate::maps::{self, Mapping};

@@ -5,15 +5,16 @@
 
 mod registers;
 mod stepper;
+mod waits;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
 use gtrace_format::model::{Backend, Fault};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
-use self::registers::RegisterReader;
 use self::stepper::GdbStepper;
+use self::waits::Runner;
 use super::Halt;
 use super::connection::Connection;
 use super::mi::Value;
@@ -38,10 +39,10 @@ pub fn record(session: &Session) -> Result<Infallible, Halt> {
     debugger.console("handle all stop print pass")?;
     debugger.set(&["stop-on-solib-events 1", "displaced-stepping off", "print frame-info location-and-address"])?;
     debugger.run("-interpreter-exec console starti")?;
-    let Some(sink) = session.sink(debugger.pid())? else { return debugger.run_out() };
     let process = NativeProcess::observe(debugger.pid() as i32).map_err(Error::system("open the program's memory"))?;
+    let mut runner = Runner::new(&mut debugger)?;
+    let Some(sink) = session.sink(debugger.pid())? else { return runner.run_out(&mut debugger, &process) };
     let code = ProcessCode::new(&process, if session.options.full { Checks::Everything } else { Checks::None });
-    let reader = RegisterReader::new(&mut debugger)?;
 
     std::thread::scope(|scope| {
         let (journal, writer) = Journal::new(session, &sink, Backend::Debugger, process.pid())?;
@@ -49,7 +50,7 @@ pub fn record(session: &Session) -> Result<Infallible, Halt> {
         let threads = BTreeMap::new();
         let mut stepper = GdbStepper {
             debugger,
-            reader,
+            runner,
             recording: ProcessRecording { session, process, code, journal },
             outside: OutsideWrites::default(),
             threads,
@@ -76,7 +77,8 @@ pub fn record(session: &Session) -> Result<Infallible, Halt> {
 /// The calls of the functions that `--kernel` names, or of `main`.
 #[derive(Default)]
 struct Calls {
-    entries: FxHashSet<u64>,
+    /// gdb's number for the breakpoint at the start of each.
+    entries: FxHashMap<u64, u64>,
     /// The code that has been searched for them.
     searched: Vec<Mapping>,
     count: u32,
@@ -94,13 +96,19 @@ impl Calls {
                     Some(pattern) => !name.contains(".cold") && pattern.is_match(&dwarf::demangle(name)),
                     None => name == "main",
                 };
-                if is_wanted && self.entries.insert(address) {
-                    stepper.debugger.ask(&format!("-break-insert *{address:#x}"))?;
+                if is_wanted && !self.entries.contains_key(&address) {
+                    self.entries.insert(address, stepper.debugger.break_at(address)?);
                 }
             }
         }
         self.searched = mappings;
         Ok(())
+    }
+
+    /// Has gdb enable, disable or delete the breakpoints at the functions.
+    fn change_breakpoints(&self, stepper: &mut GdbStepper, verb: &str) -> Result<(), Halt> {
+        let numbers: String = self.entries.values().map(|number| format!(" {number}")).collect();
+        if numbers.is_empty() { Ok(()) } else { stepper.debugger.ask(&format!("-break-{verb}{numbers}")).map(drop) }
     }
 
     fn record(&mut self, stepper: &mut GdbStepper) -> Result<Infallible, Halt> {
@@ -110,22 +118,24 @@ impl Calls {
         while !stepper.recording.journal.sink.is_full()
             && lists().all(|list| list.0.iter().any(|range| *range.end() > self.count))
         {
-            let stop = stepper.debugger.run("-exec-continue")?;
+            let stop = stepper.run("-exec-continue")?;
+            let is_at_entry = stop.get("frame").get("addr").number().is_some_and(|at| self.entries.contains_key(&at));
             stepper.fault = signal_of(&stop);
             match (stop.get("reason").text(), stop.get("thread-id").number()) {
                 ("solib-event", _) => self.search(stepper)?,
-                ("breakpoint-hit", Some(thread)) => {
+                ("breakpoint-hit", Some(thread)) if is_at_entry => {
                     self.count += 1;
                     if lists().all(|list| list.contains(self.count)) {
-                        stepper.debugger.console("disable")?;
+                        self.change_breakpoints(stepper, "disable")?;
                         stepper.record_call(thread)?;
-                        stepper.debugger.console("enable")?;
+                        self.change_breakpoints(stepper, "enable")?;
                         self.search(stepper)?;
                     }
                 }
                 _ => {}
             }
         }
-        stepper.debugger.run_out()
+        self.change_breakpoints(stepper, "delete")?;
+        stepper.runner.run_out(&mut stepper.debugger, &stepper.recording.process)
     }
 }

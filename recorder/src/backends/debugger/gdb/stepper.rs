@@ -8,8 +8,8 @@ use gtrace_format::stream::Finish;
 use iced_x86::FlowControl;
 use nix::sys::signal::Signal;
 
-use super::registers::RegisterReader;
 use super::signal_of;
+use super::waits::Runner;
 use crate::backends::cpu::journal::{ProcessEnding, ThreadStream};
 use crate::backends::cpu::outside_writes::{OtherThreads, OutsideWrites, ReturnedCall};
 use crate::backends::cpu::recording::ProcessRecording;
@@ -18,6 +18,7 @@ use crate::backends::cpu::switches::{Stepped, StoppedThread, Switch};
 use crate::backends::cpu::syscall::{self, SystemCall};
 use crate::backends::debugger::Halt;
 use crate::backends::debugger::connection::Connection;
+use crate::backends::debugger::mi::Value;
 use crate::isa::x86::lower::{Manner, Special};
 use crate::isa::x86::probe::ProbeTime;
 use crate::isa::x86::registers::{RED_ZONE, Registers, VECTOR_UNIT};
@@ -38,7 +39,7 @@ pub struct SteppedThread {
 /// Records the threads of one process by single steps under gdb.
 pub struct GdbStepper<'a> {
     pub debugger: Connection<'a>,
-    pub reader: RegisterReader,
+    pub runner: Runner,
     pub recording: ProcessRecording<'a>,
     pub outside: OutsideWrites,
     /// By gdb's numbers, which count from 1 in the order of creation.
@@ -48,9 +49,15 @@ pub struct GdbStepper<'a> {
 }
 
 impl GdbStepper<'_> {
+    /// Sets the program running with a command, and waits until it stops.
+    pub fn run(&mut self, command: &str) -> Result<Value, Halt> {
+        self.runner.run(&mut self.debugger, &self.recording.process, command)
+    }
+
     /// Records the call that a thread has just entered.
     pub fn record_call(&mut self, number: u64) -> Result<(), Halt> {
-        let (registers, pid) = (self.reader.read(&mut self.debugger, number, true)?, self.recording.process.pid());
+        let (registers, pid) =
+            (self.runner.reader.read(&mut self.debugger, number, true)?, self.recording.process.pid());
         let mut thread = match self.threads.remove(&number) {
             Some(mut thread) => {
                 let gap = self.recording.code.special(thread.next, Special::Gap);
@@ -98,7 +105,7 @@ impl GdbStepper<'_> {
 
     fn write_out(&mut self, number: u64, thread: &mut SteppedThread) -> Result<(), Halt> {
         self.outside.look(&mut self.recording);
-        self.recording.journal.cut(&mut thread.stream, &self.reader.read(&mut self.debugger, number, true)?);
+        self.recording.journal.cut(&mut thread.stream, &self.runner.reader.read(&mut self.debugger, number, true)?);
         self.recording.send_frame();
         Ok(())
     }
@@ -113,7 +120,7 @@ impl GdbStepper<'_> {
     ) -> Result<Registers, Halt> {
         let (mut id, manner) = (thread.next, self.recording.code[thread.next].plan.manner);
         if before.extended.is_empty() && self.recording.needs_extended(id, ProbeTime::Before) {
-            before = self.reader.read(&mut self.debugger, number, true)?;
+            before = self.runner.reader.read(&mut self.debugger, number, true)?;
         }
         let call = (manner == Manner::SystemCall).then(|| self.begin_system_call(&before));
         if call.as_ref().is_some_and(|call| matches!(call.number, libc::SYS_exit | libc::SYS_exit_group)) {
@@ -128,7 +135,8 @@ impl GdbStepper<'_> {
         }
         let was_switching = thread.switch.as_ref().is_some_and(|switch| switch.goes_on_in(&thread.stream));
         let stepped = Stepped { instruction: id, stack_pointer: before.general.rsp, was_switching };
-        let (after, has_run) = if thread.exited { (before.clone(), true) } else { self.execute(number, id, &before)? };
+        let (after, has_run) =
+            if thread.exited { (before.clone(), true) } else { self.execute(number, id, &before, shares)? };
         let (call, mut effects) = (call.filter(|_| !thread.exited), Vec::new());
         if has_run {
             self.recording.finish_record(id, &before, &after, &mut record);
@@ -172,7 +180,7 @@ impl GdbStepper<'_> {
             self.recording.journal.replace_calls(
                 &mut thread.stream,
                 calls,
-                &self.reader.read(&mut self.debugger, number, true)?,
+                &self.runner.reader.read(&mut self.debugger, number, true)?,
             );
         }
         Ok(())
@@ -225,26 +233,37 @@ impl GdbStepper<'_> {
     }
 
     /// Has gdb run one instruction. Gives the registers then, and whether it ran: a handler may have run instead.
-    fn execute(&mut self, number: u64, id: InstructionId, before: &Registers) -> Result<(Registers, bool), Halt> {
+    /// `shares` says that other threads run meanwhile.
+    fn execute(
+        &mut self,
+        number: u64,
+        id: InstructionId,
+        before: &Registers,
+        shares: bool,
+    ) -> Result<(Registers, bool), Halt> {
+        let is_call = self.recording.code[id].plan.manner == Manner::SystemCall;
         let (extended, step) =
             (self.recording.needs_extended(id, ProbeTime::After), format!("-exec-step-instruction --thread {number}"));
         loop {
-            let stop = self.debugger.run(&step)?;
+            let stop = if is_call || shares { self.run(&step) } else { Runner::step_alone(&mut self.debugger, &step) }?;
             let is_ours = stop.get("thread-id").number() == Some(number);
             self.fault =
                 signal_of(&stop).map(|fault| Fault { thread: is_ours.then_some((WarpIndex(number - 1), 0)), ..fault });
-            let mut after = self.reader.read(&mut self.debugger, number, extended)?;
+            let mut after = self.runner.reader.read(&mut self.debugger, number, extended)?;
             let is_handled = is_ours && self.fault.as_ref().is_some_and(|fault| self.has_handler(&fault.signal));
             if is_handled {
-                self.debugger.run(&step)?;
+                self.run(&step)?;
                 self.debugger.ask(&format!("-break-insert -t -p {number} *{:#x}", after.general.rip))?;
-                while self.debugger.run("-exec-continue")?.get("reason").text() != "breakpoint-hit" {}
-                (self.fault, after) = (None, self.reader.read(&mut self.debugger, number, extended)?);
+                let is_back = |stop: Value| {
+                    let place = (stop.get("thread-id").number(), stop.get("frame").get("addr").number());
+                    stop.get("reason").text() == "breakpoint-hit" && place == (Some(number), Some(after.general.rip))
+                };
+                while !is_back(self.run("-exec-continue")?) {}
+                (self.fault, after) = (None, self.runner.reader.read(&mut self.debugger, number, extended)?);
                 self.disturbed(after.general.rsp);
             }
             let has_moved = after.general.rip != before.general.rip;
-            let restarts =
-                self.recording.code[id].plan.manner == Manner::SystemCall && syscall::is_interrupted(after.general.rax);
+            let restarts = is_call && (!has_moved || syscall::is_interrupted(after.general.rax));
             let has_run = !restarts && (has_moved || (is_ours && stop.get("reason").text() == "end-stepping-range"));
             if has_run || is_handled {
                 return Ok((after, has_run));
