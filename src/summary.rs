@@ -101,6 +101,11 @@ pub fn summarize(written: &Written, options: &Options, reader: Reader) {
     }
     let Some(path) = &written.path else { return };
     let name = if reader == Reader::Shell { path.display().to_string() } else { "the trace".to_owned() };
+    if written.is_displaced && reader == Reader::Shell {
+        say(&format!(
+            "the trace's file was written, replaced or removed while the program ran, so the trace is in {name}"
+        ));
+    }
     say(&format!(
         "wrote {name} ({}): {} of {} launch{} recorded, {} instructions{}",
         HumanBytes(written.bytes),

@@ -70,8 +70,8 @@ pub struct Session {
     progress: ProgressBar,
     sinks: Mutex<BTreeMap<u32, Arc<Sink>>>,
     pub(crate) followed: FollowedTraces,
-    /// Whether `-o` names a pipe or a device, beside which no other trace can go.
-    writes_to_stream: bool,
+    /// What `-o` named before the program started. No other trace can go beside a pipe or a device.
+    first_output: Output,
     said: Mutex<HashSet<String>>,
 }
 
@@ -107,7 +107,7 @@ impl Session {
         let program = find_program(Path::new(&options.command[0]))?;
         let pid = std::process::id();
         let path = naming::expand(&options.output, pid, naming::rank_of(pid));
-        let writes_to_stream = check_output(&path).map_err(|source| Error::Output { path, source })?.is_stream();
+        let first_output = check_output(&path).map_err(|source| Error::Output { path, source })?;
         inherited::keep_statuses_of_children();
         let style = ProgressStyle::with_template("gtrace: {spinner} {human_pos} instructions ({per_sec:.0}), {msg}");
         let progress = ProgressBar::no_length().with_style(style.expect("the template is valid"));
@@ -122,7 +122,7 @@ impl Session {
             progress,
             sinks: Mutex::default(),
             followed: FollowedTraces::default(),
-            writes_to_stream,
+            first_output,
             said: Mutex::default(),
         })
     }
@@ -166,7 +166,7 @@ impl Session {
 
     /// Whether the user's own native programs are recorded where another program starts them.
     pub fn follows_programs(&self) -> bool {
-        !self.options.is_for_kernels() && !self.writes_to_stream
+        !self.options.is_for_kernels() && !self.first_output.is_stream()
     }
 
     /// Runs a backend on this thread. Meanwhile, other threads pass signals on and keep the files up to date.
@@ -226,7 +226,7 @@ impl Session {
             return Ok(Some(sink.clone()));
         }
         let Some(path) = self.path_for(pid) else { return Ok(None) };
-        let sink = Arc::new(Sink::new(&path, self.options.clone(), self.progress.clone())?);
+        let sink = self.new_sink(path, self.options.clone())?;
         sinks.insert(pid, sink.clone());
         Ok(Some(sink))
     }
@@ -237,9 +237,14 @@ impl Session {
         // The arguments are left out, since a script may have made them from the environment's values.
         let options = Options { command: vec![program.into()], ..Options::clone(&self.options) };
         let path = naming::labelled(&path, &origin.label(program));
-        let sink = Arc::new(Sink::new(&path, options.into(), self.progress.clone())?);
+        let sink = self.new_sink(path, options.into())?;
         self.followed.add(pid, sink.clone());
         Ok(Some(sink))
+    }
+
+    fn new_sink(&self, path: PathBuf, options: Arc<Options>) -> Result<Arc<Sink>, Error> {
+        let output = self.first_output.later(&path).map_err(|source| Error::Output { path, source })?;
+        Ok(Arc::new(Sink::new(output, options, self.progress.clone())))
     }
 
     fn path_for(&self, pid: u32) -> Option<PathBuf> {

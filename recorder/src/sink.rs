@@ -20,7 +20,7 @@ use crate::launch::{Ledger, Listing, Share};
 use crate::recent::Recent;
 use crate::source_files::Disk;
 use crate::window_file::WindowFile;
-use crate::{Error, Exit, Options, Written, paths};
+use crate::{Exit, Options, Written, paths};
 
 /// Where records and frames go.
 #[expect(clippy::large_enum_variant, reason = "a recording has one")]
@@ -72,8 +72,7 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub(crate) fn new(path: &Path, options: Arc<Options>, progress: ProgressBar) -> Result<Self, Error> {
-        let output = Output::new(path).map_err(|source| Error::Output { path: path.to_owned(), source })?;
+    pub(crate) fn new(output: Output, options: Arc<Options>, progress: ProgressBar) -> Self {
         let snapshot_left = options.snapshot.min(options.max_size / 2);
         let room = options.max_size - options.max_size / 16 - snapshot_left;
         let (store, window_file) = match options.last.filter(|_| !options.list) {
@@ -108,7 +107,7 @@ impl Sink {
             describers: Mutex::default(),
         };
         sink.record(&Record::Recording(recording));
-        Ok(sink)
+        sink
     }
 
     /// The program that the trace is of, as its command names it.
@@ -449,6 +448,7 @@ impl Sink {
         match (&mut inner.store, window_file) {
             (Store::File(writer), _) => {
                 written.bytes = writer.written();
+                written.is_displaced = writer.output().is_displaced();
                 written.path = writer.output().is_published().then(|| writer.output().path().to_owned());
             }
             (Store::Window(recent), Some(mut file)) if recent.has_frames() || has_news => {

@@ -107,6 +107,7 @@ impl WindowFile {
             written.shortened = true;
         };
         (written.recorded, written.lane_instructions) = window.totals();
+        written.is_displaced = self.output.is_displaced();
         written.path = written.failure.is_none().then(|| self.output.path().to_owned());
     }
 }

@@ -12,6 +12,8 @@ use crate::Exit;
 pub struct Written {
     /// The file; `None` if there was nothing to put in one.
     pub path: Option<PathBuf>,
+    /// Whether it has another name than was asked for, since the program used that one.
+    pub is_displaced: bool,
     /// How the program ended; `None` if gtrace itself failed.
     pub exit: Option<Exit>,
     /// The file's size, without gzip.

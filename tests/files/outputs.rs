@@ -21,13 +21,24 @@ fn only_a_trace_or_an_empty_file_is_replaced() {
 fn a_file_that_the_program_writes_is_kept() {
     let folder = job();
     folder.run("gtrace record -o log ./app >log").exits(125).shows(&["the program's own output"]);
-    let said = folder.run("gtrace record -o result ./app write result");
-    // On a busy machine the trace reaches its file before the program does.
-    if !said.text.contains("written over the trace") {
-        said.exits(0).shows(&["wrote result.2"]);
-        folder.ok("gtrace verify result.2");
+    folder.ok("gtrace record -o result ./app write result").shows(&["so the trace is in result.2$"]);
+    folder.ok("gtrace verify result.2 && echo precious | cmp - result");
+}
+
+#[test]
+fn a_trace_outlives_whatever_the_program_does_to_its_file() {
+    let folder = job();
+    for (options, name, moved) in [("", "a.gt", "a.2.gt"), ("", "a.gt.gz", "a.2.gt.gz"), ("--last 1", "a.gt", "a.2.gt")]
+    {
+        for deed in ["overwrite", "replace", "remove"] {
+            let said = folder.ok(&format!("rm -f a.*; gtrace record {options} -o {name} ./app {deed} {name}"));
+            said.shows(&[&format!("so the trace is in {moved}$")]);
+            let check = if deed == "remove" { "! test -e" } else { "echo precious | cmp -" };
+            folder.ok(&format!("{check} {name}"));
+            let stop = format!("break job.c:{}", crate::support::line_of(JOB, "finished"));
+            folder.replay(moved, &[&stop, "run"]).shows(&["Breakpoint 1, "]);
+        }
     }
-    folder.ok("echo precious | cmp - result");
 }
 
 #[test]

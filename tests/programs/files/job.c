@@ -41,6 +41,16 @@ static void report_inheritance(void) {
   printf("stderr is %s\n", fcntl(2, F_GETFD) < 0 ? "closed" : "open");
 }
 
+// Waits for a file to appear, and then writes over it, renames another over it, or removes it.
+static void take_file(const char *deed, const char *name) {
+  while (access(name, F_OK)) usleep(10000);
+  if (!strcmp(deed, "remove")) return (void)unlink(name);
+  FILE *file = fopen(strcmp(deed, "replace") ? name : "new", "w");
+  fputs("precious\n", file);
+  fclose(file);
+  rename("new", name);
+}
+
 int main(int count, char **words) {
   const char *mode = count > 1 ? words[1] : "", *rank = getenv("SLURM_PROCID");
   if (!strcmp(mode, "crash") || (rank && *rank == '2')) return measure(words[count]);
@@ -48,6 +58,7 @@ int main(int count, char **words) {
   if (!strcmp(mode, "churn")) churn(atoi(words[2]));
   if (!strcmp(mode, "inherit")) report_inheritance();
   if (!strcmp(mode, "write")) fputs("precious\n", fopen(words[2], "w"));
+  if (!strcmp(mode, "overwrite") || !strcmp(mode, "replace") || !strcmp(mode, "remove")) take_file(mode, words[2]);
   if (!strcmp(mode, "idle")) {
     sum = 42;
     announce();

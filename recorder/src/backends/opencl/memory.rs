@@ -463,7 +463,8 @@ mod tests {
             seed: 0,
             single_step: false,
         };
-        let sink = Sink::new(&path, Arc::new(options), ProgressBar::hidden()).unwrap();
+        let sink =
+            Sink::new(gtrace_format::container::Output::new(&path).unwrap(), Arc::new(options), ProgressBar::hidden());
         doings(&sink, &mut ProcessMemory::new(&sink));
         sink.finish(None, false);
         let mut events = Trace::open(&path).unwrap().events;

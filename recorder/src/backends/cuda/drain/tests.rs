@@ -114,7 +114,11 @@ fn options(folder: &tempfile::TempDir) -> Options {
 }
 
 fn sink_for(options: &Options) -> Sink {
-    Sink::new(&options.output, options.clone().into(), ProgressBar::hidden()).unwrap()
+    Sink::new(
+        gtrace_format::container::Output::new(&options.output).unwrap(),
+        options.clone().into(),
+        ProgressBar::hidden(),
+    )
 }
 
 /// Logs a block whose lanes all go round the loop this often, and then exit if it `ends`.
