@@ -12,7 +12,7 @@ use crate::error::{Error, Result, at_most};
 use crate::migration::{self, RecordV1};
 use crate::model::{
     Crash, Dependency, Digest, Ending, Environment, Event, Launch, LaunchEnd, LaunchNumber, Level, Omission, Operands,
-    Outcome, Program, ProgramId, Recording, Snapshot, Subject, Tensor, Tile, Transfer, Trigger, UnplacedFault,
+    Outcome, Overlap, Program, ProgramId, Recording, Snapshot, Subject, Tensor, Tile, Transfer, Trigger, UnplacedFault,
 };
 use crate::stream::bytes::{Input, word};
 
@@ -74,8 +74,14 @@ pub struct Trace {
     pub tiles: Vec<Tile>,
     /// The copies and fills whose ends are known, in order.
     pub transfers: Vec<Transfer>,
-    /// What orders the work of different queues.
+    /// The waits of one queue's work for another's.
     pub dependencies: Vec<Dependency>,
+    /// The work that nothing orders, in the order of the program's calls.
+    pub overlaps: Vec<Overlap>,
+    /// The first launch at which work of several queues counts as ordered only because the recorder could not tell.
+    pub unseen_order: Option<LaunchNumber>,
+    /// The operations that read every element of their inputs, and write every element of their outputs.
+    pub whole_operations: BTreeSet<String>,
     /// The frames of chunks, in file order, which is also the order of each stream's chunks.
     pub frames: Vec<Summary>,
 }
@@ -111,6 +117,9 @@ impl Trace {
             tiles: Vec::new(),
             transfers: Vec::new(),
             dependencies: Vec::new(),
+            overlaps: Vec::new(),
+            unseen_order: None,
+            whole_operations: BTreeSet::new(),
             frames,
         };
         trace.read_records(&index.records)?;
@@ -153,6 +162,7 @@ impl Trace {
             }
         }
         self.digests.sort_by_key(|digest| digest.launch);
+        self.transfers.sort_by_key(|transfer| transfer.id);
         Ok(())
     }
 
@@ -196,6 +206,9 @@ impl Trace {
             Record::Tile(tile) => self.tiles.push(tile),
             Record::Transfer(transfer) => self.transfers.push(transfer),
             Record::Dependency(dependency) => self.dependencies.push(dependency),
+            Record::Overlap(overlap) => self.overlaps.push(overlap),
+            Record::UnseenOrder(launch) => _ = self.unseen_order.get_or_insert(launch),
+            Record::WholeOperation(name) => drop(self.whole_operations.insert(name)),
         }
         Ok(())
     }

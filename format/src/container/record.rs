@@ -8,8 +8,8 @@ use super::frame::{deserialize, serialize};
 use super::repeats::{RepeatedLaunch, RepeatedOperands};
 use crate::error::Result;
 use crate::model::{
-    Crash, Dependency, Digest, Environment, Event, Launch, LaunchEnd, Operands, Outcome, Program, ProgramId, Recording,
-    Snapshot, Source, Tile, Transfer, Trigger, UnplacedFault,
+    Crash, Dependency, Digest, Environment, Event, Launch, LaunchEnd, LaunchNumber, Operands, Outcome, Overlap,
+    Program, ProgramId, Recording, Snapshot, Source, Tile, Transfer, Trigger, UnplacedFault,
 };
 use crate::stream::bytes::{Input, put_section};
 
@@ -58,11 +58,17 @@ pub enum Record {
     RepeatedLaunch(RepeatedLaunch),
     /// A short form of `Operands`, which only the writer makes.
     RepeatedOperands(RepeatedOperands),
+    /// The earlier work that nothing orders before a launch or a transfer.
+    Overlap(Overlap),
+    /// The first launch at which work of several queues counts as ordered only because the recorder cannot tell.
+    UnseenOrder(LaunchNumber),
+    /// An operation, as launches name it, that reads every element of its inputs and writes every element of its outputs.
+    WholeOperation(#[serde(deserialize_with = "crate::model::clean")] String),
 }
 
 impl Record {
     /// How many kinds of record this version knows.
-    const KINDS: u32 = 20;
+    const KINDS: u32 = 23;
 
     /// Appends the record: its length, its tag and its fields.
     pub(super) fn put(&self, out: &mut Vec<u8>) {

@@ -1,7 +1,7 @@
 //! Work that the host queues for a device, and what orders it.
 //!
-//! A queue is a CUDA stream or an in-order OpenCL queue. It runs its work in order. Work in different queues is ordered
-//! only by [`Dependency`]s.
+//! A queue is a CUDA stream or an OpenCL queue. All work counts as ordered, in the order of the program's calls, except
+//! where an [`Overlap`] says otherwise. So a trace that lacks some of these records claims no race.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ use super::{HostFrame, LaunchNumber, Step, WarpIndex};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QueueId(pub u32);
 
-/// A [`Transfer`], counted from 0 in the order that the process made them.
+/// A [`Transfer`]. The numbers rise in the order that the process made them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TransferId(pub u32);
 
@@ -30,7 +30,7 @@ pub struct Transfer {
     pub to: Endpoint,
     /// The number of bytes.
     pub size: u64,
-    /// The host's stack at the call, innermost first.
+    /// The user's own frames of the host's stack at the call, innermost first.
     pub host_backtrace: Vec<HostFrame>,
 }
 
@@ -44,7 +44,7 @@ pub enum Endpoint {
 }
 
 /// Something that can be ordered before or after something else.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Work {
     /// A whole launch.
     Launch(LaunchNumber),
@@ -54,11 +54,63 @@ pub enum Work {
     Host(WarpIndex, Step),
 }
 
-/// Says that some work had ended before other work began: by an event, a wait of the host, or the edge of a graph.
+/// Says that some work was made to wait for other work: by an event, or by the edge of a graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dependency {
     /// The work that had ended.
     pub before: Work,
     /// The work that waited for it.
     pub after: Work,
+}
+
+/// A sequence of work in which each piece comes after the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Strand {
+    /// A queue's own.
+    Queue(QueueId),
+    /// One for work that need not wait for its queue: a branch of a graph, or a command of an out-of-order queue.
+    Branch(u32),
+}
+
+/// A moment in the sequence of the program's calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Turn {
+    /// The number of the next launch.
+    pub launch: LaunchNumber,
+    /// The id of the next transfer.
+    pub transfer: TransferId,
+}
+
+impl Turn {
+    /// Whether some work was queued after this moment.
+    pub fn precedes(self, work: Work) -> bool {
+        match work {
+            Work::Launch(number) => self.launch <= number,
+            Work::Transfer(id) => self.transfer <= id,
+            Work::Host(..) => false,
+        }
+    }
+}
+
+/// The work that one strand has been given since some moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rival {
+    /// The strand.
+    pub strand: Strand,
+    /// The moment.
+    pub since: Turn,
+}
+
+/// Says which earlier work nothing orders before a launch or a transfer. It holds for the later work of the same strand
+/// too, until the strand's next record. Work with no record is in its queue's own strand.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Overlap {
+    /// The launch or the transfer.
+    pub work: Work,
+    /// Its number or, for a transfer, that of the next launch.
+    pub launch: LaunchNumber,
+    /// Its strand.
+    pub strand: Strand,
+    /// The work that may run at the same time as it, or later.
+    pub rivals: Vec<Rival>,
 }
