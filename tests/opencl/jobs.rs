@@ -152,3 +152,41 @@ fn writes_records_the_work_groups_that_store_to_an_element() {
     let ran = bench.run("gtrace record --writes '$_arg0[2048]' --writes '$_arg1[0]' ./job 2048 0 fill").exits(125);
     ran.shows(&["^fill ", r"\$_arg0\[2048\] matches nothing", r"no work-group was found to store to \$_arg1\[0\]"]);
 }
+
+#[test]
+fn writes_finds_an_array_by_a_sycl_lambdas_capture() {
+    let Some(bench) = Bench::on("intel") else { return };
+    for flags in ["-O0", "-O2"] {
+        bench.run(&format!("icpx -fsycl -g {flags} captures.cpp -o app")).exits(0);
+        bench.record("--writes 'values[70]' --writes 'field.cells[200]' --writes 'out[900]' ./app").lacks("--writes");
+        for (mark, index) in [("captured", 70), ("nested", 200), ("accessed", 900)] {
+            let line = place("captures.cpp", mark);
+            let other = format!("break {line} if $_workitem_global_id[0] / 64 != {}", (1023 - index) / 64);
+            let shown = bench.replay(&[&other, &break_in("captures.cpp", mark, 1023 - index), "run", "continue"]);
+            shown.shows(&["Breakpoint 2, "]).lacks("Breakpoint 1, ");
+        }
+    }
+}
+
+#[test]
+fn a_fault_in_a_work_group_that_is_left_out_is_recorded_by_the_printed_command() {
+    for bench in benches() {
+        let job = format!("./job {LARGE} 0 fill stray");
+        for options in ["--max-size 256K", "--until nan"] {
+            let said = bench.run(&format!("gtrace record {options} {job}")).exits(139);
+            said.shows(&[r"launch 2 \(stray\) faulted", &format!("gtrace record --kernel stray --launch 2 {job}$")]);
+        }
+        let said = bench.run(&format!("gtrace record --max-size 256K --kernel stray --launch 2 {job}")).exits(139);
+        said.shows(&["A store of 4 bytes", "size limit"]);
+        let stopped = bench.replay(&["run", "print $_workitem_global_id[0]"]);
+        stopped.shows(&["received signal SIGSEGV", &place("job.cl", "stray"), &format!("= {}$", LARGE - 1000)]);
+    }
+}
+
+#[test]
+fn a_nan_that_may_hide_under_an_old_one_gives_no_all_clear() {
+    let Some(bench) = benches().next() else { return };
+    bench.run("gtrace record --until nan ./job 2048 nan divide").shows(&["does not see a NaN that is stored over"]);
+    bench.record_job("--max-size 4M", "2048 nan divide");
+    assert!(!bench.trace().is_watched(LaunchNumber(1)));
+}

@@ -13,7 +13,7 @@ use crate::range::Range;
 use crate::scans::{Phase, Scans};
 use crate::shadows::{ChangedChunks, ShadowTable, Shadows};
 use crate::station::Station;
-use crate::{layout, query, turns, writes};
+use crate::{layout, query, turns, unrecorded, writes};
 
 /// A twin's kernel, with its arguments set.
 pub struct TwinKernel {
@@ -101,6 +101,7 @@ impl Gated {
     fn run_unlogged(&self, why: &Request) {
         writes::watch_overtaken(&self.done, UnseenWrite::ThroughPointers {});
         self.station.recorder.tell(why);
+        unrecorded::follow(self.number, self.done.handle);
         self.open();
     }
 
@@ -164,7 +165,8 @@ impl Gated {
         let copy = turns::while_working(|| shadows.for_search(targets))?;
         // The log is not yet this launch's, so the twin logs nothing.
         self.station.send_log();
-        if self.may_wait { self.run_twin(&copy) } else { turns::while_working(|| self.run_twin(&copy)) }?;
+        let run = || unrecorded::while_running(self.number, || self.run_twin(&copy));
+        if self.may_wait { run() } else { turns::while_working(run) }?;
         let storers = copy.storers()?;
         if storers.is_empty() {
             self.run_unlogged(&Request::NoStorers { number: self.number });
@@ -211,7 +213,7 @@ impl Gated {
         });
         // Only a kernel that does not wait is watched.
         let status = turns::while_working(|| {
-            let status = self.run_queued();
+            let status = unrecorded::while_running(self.number, || self.run_queued());
             scans.run(Phase::After);
             status
         });

@@ -77,7 +77,7 @@ pub const LAST: u32 = 1 << 30;
 pub mod scan {
     pub const SLOTS: u32 = 1 << 14;
     /// The words in a slot.
-    pub const WORDS: u32 = 8;
+    pub const WORDS: u32 = 9;
 
     /// Two words each: how many elements the launch has turned into such values, and the complement of the first's index.
     pub const NANS: u32 = 0;
@@ -88,6 +88,8 @@ pub mod scan {
     pub const ENDED: u32 = 6;
     /// Non-zero once all have.
     pub const IS_DONE: u32 = 7;
+    /// Non-zero if some element is a NaN both before and after the launch.
+    pub const KEPT_NANS: u32 = 8;
 }
 
 /// The buffer of a twin that runs on shadows: copies of the program's memory.

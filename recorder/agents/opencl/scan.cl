@@ -27,7 +27,7 @@ void report(volatile global uint *place, uint count, uint first) {
 #define SCAN(name, Bits, EXPONENT, MANTISSA) \
   kernel void name(global const Bits *data, global uint *before, global uint *log, uint count, uint place, uint is_after) { \
     uint tiles = (count - 1) / TILE + 1, each = (tiles - 1) / get_global_size(0) + 1, id = get_global_id(0); \
-    uint nans = 0, first_nan = ~0u, infinities = 0, first_infinity = ~0u; \
+    uint nans = 0, first_nan = ~0u, infinities = 0, first_infinity = ~0u, kept_nans = 0; \
     for (uint tile = id * each; tile < min(tiles, (id + 1) * each); tile++) { \
       global const Bits *elements = data + (size_t)tile * TILE; \
       uint length = min(count - tile * TILE, (uint)TILE); \
@@ -45,6 +45,7 @@ void report(volatile global uint *place, uint count, uint first) {
           Bits bits = elements[start + i]; \
           uint kind = (bits & EXPONENT) != EXPONENT ? 0 : bits & MANTISSA ? IS_NAN : IS_INFINITE; \
           kinds |= kind << 2 * i; \
+          kept_nans |= kind & old >> 2 * i & IS_NAN; \
           if (kind == (old >> 2 * i & 3)) continue; \
           if (kind == IS_NAN) nans++, first_nan = min(first_nan, tile * TILE + start + i); \
           if (kind == IS_INFINITE) infinities++, first_infinity = min(first_infinity, tile * TILE + start + i); \
@@ -55,6 +56,7 @@ void report(volatile global uint *place, uint count, uint first) {
     if (is_after) { \
       report(log + place + NANS, nans, first_nan); \
       report(log + place + INFINITIES, infinities, first_infinity); \
+      if (kept_nans) atomic_or(log + place + KEPT_NANS, 1u); \
       finish(log + place, (ulong)data); \
     } else if (id == 0) { \
       for (uint word = 0; word < WORDS; word++) log[place + word] = 0; \

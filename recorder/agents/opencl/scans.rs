@@ -46,6 +46,7 @@ fn build(station: &Station) -> Result<Owned, String> {
         ("INFINITIES", scan::INFINITIES),
         ("ADDRESS", scan::ADDRESS),
         ("ENDED", scan::ENDED),
+        ("KEPT_NANS", scan::KEPT_NANS),
         ("IS_DONE", scan::IS_DONE),
     ];
     let source = places.map(|(name, value)| format!("#define {name} {value}u\n")).concat() + SOURCE;

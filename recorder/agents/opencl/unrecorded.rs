@@ -35,6 +35,26 @@ extern "C" fn finished(_: Handle, _: i32, number: usize) {
     });
 }
 
+/// Does something that runs a kernel for a launch with no logging, and waits for that kernel.
+pub fn while_running<T>(number: u32, run: impl FnOnce() -> T) -> T {
+    update(|launches| _ = launches.running.insert(number));
+    let result = run();
+    finished(0, SUCCESS, number as usize);
+    result
+}
+
+/// Follows the kernel of a launch that is already in its queue, by its event, which the caller holds.
+pub fn follow(number: u32, done: Handle) {
+    update(|launches| launches.unfinished.extend((number != 0).then_some(number)));
+    // SAFETY: the caller holds the event.
+    unsafe {
+        api::SetEventCallback(done, RUNNING, started, number as usize);
+        if api::SetEventCallback(done, COMPLETE, finished, number as usize) != SUCCESS {
+            finished(0, SUCCESS, number as usize);
+        }
+    }
+}
+
 /// Enqueues a command by `own`, which takes a place for its event. `number` is that of its launch, if it is one.
 pub fn enqueue(
     number: Option<u32>,
@@ -49,12 +69,9 @@ pub fn enqueue(
         finished(0, status, number);
         return status;
     }
+    follow(number as u32, done);
     // SAFETY: the call has made the event, which is released here unless the program asked for it.
     unsafe {
-        api::SetEventCallback(done, RUNNING, started, number);
-        if api::SetEventCallback(done, COMPLETE, finished, number) != SUCCESS {
-            finished(0, status, number);
-        }
         writes::watch(0, Some(&done), write);
         match event {
             Some(event) => *event = done,

@@ -38,3 +38,9 @@ KERNEL(reverse) {
 kernel void endless(global int *y, global const float *x) {
   for (int round = 0; round < 20000; round++) y[ID] += y[ID] >> 3;
 }
+
+// One work-item, late in the range, stores far outside the array.
+KERNEL(stray) {
+  size_t place = ID == get_global_size(0) - 1000 ? 1ul << 44 : ID;
+  y[place] = x[ID] * x[ID] + 1;  // @stray
+}

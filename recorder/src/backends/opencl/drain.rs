@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use gtrace_format::container::Batch;
 use gtrace_format::model::{Dim3, LaneMask, Launch, WarpIndex};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::log::{Log, PageNews};
 use super::order::Orderer;
@@ -135,6 +135,47 @@ impl Gathered<'_> {
         self.orderer.order(atomics);
     }
 
+    /// Forgets the work-groups that have ended, for which the trace has no room.
+    fn drop_ended_groups(&mut self) {
+        let mut ended_items = FxHashMap::<u64, u64>::default();
+        for warp in &self.ended {
+            let group = self.shape.block_of(warp.index);
+            let items = self.present(warp.index, self.shape.block_index(group)).count();
+            *ended_items.entry(group).or_default() += u64::from(items);
+        }
+        let (shape, global) = (self.shape, self.global);
+        ended_items.retain(|group, ended| {
+            let place = shape.block_index(*group);
+            let length = |axis: usize| {
+                let size = u64::from(shape.block[axis]);
+                (global[axis] - u64::from(place[axis]) * size).min(size)
+            };
+            *ended < (0..3).map(length).product()
+        });
+        self.ended.retain(|warp| ended_items.contains_key(&shape.block_of(warp.index)));
+        self.ended_words = 0;
+    }
+
+    /// Writes the work-groups that have unfinished work-items, in the room that a full trace keeps. Their unfinished
+    /// warps come first.
+    fn rescue(&mut self, kernel: &PackedLaunch) {
+        let groups: FxHashSet<u64> = self.running.keys().map(|warp| self.shape.block_of(*warp)).collect();
+        let ended =
+            self.ended.drain(..).filter(|warp| groups.contains(&self.shape.block_of(warp.index)) && !warp.is_begun());
+        let mut warps: Vec<WarpLog> = self.running.drain().map(|(_, warp)| warp).chain(ended).collect();
+        warps.sort_unstable_by_key(|warp| (warp.running.is_empty(), warp.index));
+        for warp in warps {
+            let mut batch = Batch::default();
+            match warp.finish(kernel, &mut batch) {
+                Ok(stopped) if kernel.sink.last_chunks(kernel.launch.number, &mut batch) => {
+                    self.result.stopped.extend(stopped);
+                }
+                Ok(_) => {}
+                Err(error) => self.result.failure = Some(error),
+            }
+        }
+    }
+
     /// Packs what the running warps have, to make room.
     fn relieve(&mut self, kernel: &PackedLaunch) {
         for patient in [true, false] {
@@ -194,7 +235,7 @@ pub fn drain(
         orderer: Orderer::default(),
         result: Drained::default(),
     };
-    let mut pause = Duration::ZERO;
+    let (mut pause, is_followed) = (Duration::ZERO, matches!(selection, GroupSelection::Followed));
     // Looks once at the log, and says whether that was the last time.
     let mut look = |gathered: &mut Gathered| {
         let over = is_over(pause);
@@ -210,7 +251,8 @@ pub fn drain(
             gathered.result.is_over_budget =
                 gathered.result.cost >= cut.max(share) || gathered.longest_warp >= warp_cut;
         }
-        if sink.is_full() || gathered.result.damaged || gathered.result.is_over_budget {
+        let is_followed = is_followed && gathered.running_words <= CROWDED_WORDS;
+        if sink.is_full() && !is_followed || gathered.result.damaged || gathered.result.is_over_budget {
             log.stop()
         } else {
             log.refill()
@@ -230,6 +272,7 @@ pub fn drain(
         has_atomics,
         sink,
         batch_bytes: sink.batch_bytes(),
+        is_rescue: false,
     };
     // Nothing hands out pages while a round waits to be sent, and work-items that have none spin.
     let queued = if has_atomics { ATOMIC_ROUND_WORDS / ROUND_WORDS + 2 } else { 2 };
@@ -243,11 +286,15 @@ pub fn drain(
             over = over || is_crowded && look(&mut gathered);
             let is_round = gathered.ended_words > if has_atomics { ATOMIC_ROUND_WORDS } else { ROUND_WORDS }
                 || !has_atomics && round_began.elapsed() > LONGEST_ROUND;
-            if over || is_crowded || is_round {
-                if has_atomics {
-                    gathered.order_atomics();
-                }
-                if over {
+            let is_due = over || is_crowded || is_round;
+            if is_due && has_atomics {
+                gathered.order_atomics();
+            }
+            if is_due && is_followed && sink.is_full() {
+                gathered.drop_ended_groups();
+                round_began = Instant::now();
+            } else if is_due {
+                if over && !is_followed {
                     gathered.ended.extend(gathered.running.drain().map(|(_, warp)| warp));
                 } else if is_crowded {
                     gathered.relieve(&kernel);
@@ -276,5 +323,11 @@ pub fn drain(
             }
         }
     });
+    if is_followed {
+        // A warp that has stopped logging, or that has been packed in part, is no use to a full trace.
+        let is_full = sink.is_full();
+        gathered.running.retain(|_, warp| !is_full || !warp.is_begun() && log.get(super::layout::STOPPED) == 0);
+        gathered.rescue(&PackedLaunch { launch: kernel.launch.clone(), is_rescue: true, ..kernel });
+    }
     Drained { launch: Some(kernel.launch), ..gathered.result }
 }

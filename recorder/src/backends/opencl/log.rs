@@ -131,7 +131,7 @@ impl Log {
     fn select(&mut self, launch: &Launch, selection: &GroupSelection, drained: bool) {
         let pages_for = |cost: u64, most: u32| (cost / u64::from(PAGE)).min(most.into()) as u32;
         let (admission, ahead) = match *selection {
-            GroupSelection::Filtered => {
+            GroupSelection::Filtered | GroupSelection::Followed => {
                 // The twin has `--block` built in, and does not say whether that leaves any work-group out.
                 self.ahead = AHEAD;
                 return self.set(layout::LEFT_OUT, 1);

@@ -25,12 +25,18 @@ pub struct PackedLaunch<'a> {
     pub sink: &'a Sink,
     /// The sink's size for a batch.
     pub batch_bytes: usize,
+    /// Whether its warps go in the room that a full trace keeps. The caller then writes each warp's batch.
+    pub is_rescue: bool,
 }
 
 impl PackedLaunch<'_> {
+    fn has_no_room(&self) -> bool {
+        self.sink.is_full() && !self.is_rescue
+    }
+
     /// Writes a batch if it is large enough.
     pub fn offer(&self, batch: &mut Batch) {
-        if batch.bytes() >= self.batch_bytes {
+        if batch.bytes() >= self.batch_bytes && !self.is_rescue {
             self.sink.chunks(self.launch.number, batch);
         }
     }
@@ -112,6 +118,11 @@ impl WarpLog {
         }
     }
 
+    /// Whether a part of it has been packed.
+    pub fn is_begun(&self) -> bool {
+        self.builder.is_some()
+    }
+
     /// How many words wait to be packed.
     pub fn waiting(&self) -> usize {
         self.lanes.iter().map(|lane| lane.words.len() - lane.at).sum()
@@ -131,7 +142,7 @@ impl WarpLog {
                     ready |= LaneMask::of(index);
                 }
             }
-            if ready.is_empty() || patient && !ready.covers(self.running) || kernel.sink.is_full() {
+            if ready.is_empty() || patient && !ready.covers(self.running) || kernel.has_no_room() {
                 break;
             }
             moved = self.choose(kernel, ready, &places);
@@ -236,7 +247,7 @@ impl WarpLog {
     pub fn finish(mut self, kernel: &PackedLaunch, batch: &mut Batch) -> gtrace_format::Result<Option<StoppedWarp>> {
         self.is_cut_off = !self.running.is_empty();
         self.pack(kernel, false, batch)?;
-        if kernel.sink.is_full() {
+        if kernel.has_no_room() {
             return Ok(None);
         }
         let mut groups: Vec<((u32, u32, u64), LaneMask)> = Vec::new();

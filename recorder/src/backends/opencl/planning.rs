@@ -5,7 +5,6 @@ use std::sync::Arc;
 use gtrace_format::model::{Launch, Omission};
 
 use super::listing::add_arguments;
-use super::memory::memory_of;
 use super::process::{OpenClProcess, Planned};
 use super::programs::{ShadowNeed, TwinChoice, TwinWish};
 use super::protocol::{
@@ -68,12 +67,10 @@ impl OpenClProcess<'_> {
 
     /// The first byte of an element that `--writes` names, if a launch has that element.
     fn element(&self, choice: &ElementChoice, survey: &Survey, request: &LaunchRequest) -> Option<AllocatedByte> {
-        let (argument, &[index]) = (choice.array.strip_prefix("$_arg")?.parse::<usize>().ok()?, &choice.indices[..])
-        else {
-            return None;
-        };
-        let start = self.allocations.locate(memory_of(request.arguments.get(argument)?)?)?;
-        let offset = index.checked_mul(survey.parameters.get(argument)?.element_bytes?)?.checked_add(start.offset)?;
+        let &[index] = &choice.indices[..] else { return None };
+        let array = survey.array_named(&choice.array)?;
+        let start = self.allocations.locate(given_memory(array.pointer, request)?)?;
+        let offset = index.checked_mul(array.element_bytes)?.checked_add(start.offset)?;
         (offset < self.allocations.size_of(start.allocation)).then_some(AllocatedByte { offset, ..start })
     }
 
@@ -133,7 +130,7 @@ impl OpenClProcess<'_> {
             _ => {}
         }
         let (choice, shadows) = match selection {
-            GroupSelection::Filtered => (GroupChoice::All, ShadowNeed::OnlyForFloats),
+            GroupSelection::Filtered | GroupSelection::Followed => (GroupChoice::All, ShadowNeed::OnlyForFloats),
             GroupSelection::Sampled { .. } => (GroupChoice::AtStart, ShadowNeed::OnlyForFloats),
             GroupSelection::Found(_) => (GroupChoice::Searched, ShadowNeed::Always),
         };
@@ -176,6 +173,7 @@ impl OpenClProcess<'_> {
         let search = self.search(survey, request, watch)?;
         let selection = match share {
             _ if search.is_some() => GroupSelection::Found(Vec::new()),
+            Share::All if options.follows_past_the_limit() => GroupSelection::Followed,
             Share::All => GroupSelection::Filtered,
             Share::UpTo(share) => GroupSelection::sampled(share, options.max_size),
         };

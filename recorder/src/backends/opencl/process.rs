@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use gtrace_format::container::Record;
-use gtrace_format::model::{Event, EventKind, Fault, Launch, LaunchEnd, LaunchNumber, Trigger};
+use gtrace_format::model::{Anomaly, Event, EventKind, Fault, Launch, LaunchEnd, LaunchNumber, Trigger};
 
 use super::builder::Builders;
 use super::listing::Lister;
@@ -63,8 +63,6 @@ pub struct OpenClProcess<'a> {
     names: SourceNames,
     /// The latest launches that run with no logging on a CPU, where a fault is a signal.
     unrecorded: BTreeMap<LaunchNumber, Launch>,
-    /// The last twin that ran with no logging.
-    unlogged_twin: Option<LaunchNumber>,
     pub warned_of_lines: bool,
     has_fault: bool,
 }
@@ -99,7 +97,6 @@ pub fn serve(
         builders: Builders::default(),
         names: SourceNames::default(),
         unrecorded: BTreeMap::new(),
-        unlogged_twin: None,
         warned_of_lines: false,
         has_fault: false,
     };
@@ -140,7 +137,12 @@ impl OpenClProcess<'_> {
 
     /// Writes the digests of some launches, and keeps the first event that `--until` is waiting for.
     fn note_scans(&mut self, results: Vec<ScanResult>) {
-        for ScanResult { digest, firsts } in results {
+        for ScanResult { digest, firsts, may_hide_nans } in results {
+            if may_hide_nans && self.session.options.until == Some(Anomaly::Nan) {
+                self.session
+                    .say("--until does not see a NaN that is stored over another, and some arrays already held NaNs");
+            }
+            let Some(digest) = digest else { continue };
             for (found, first) in digest.anomalies.iter().zip(firsts) {
                 if self.session.options.until == Some(found.anomaly) && found.cause.is_event() {
                     let trigger = Trigger { launch: digest.launch, anomaly: found.anomaly, address: found.address };
@@ -301,7 +303,6 @@ impl OpenClProcess<'_> {
     }
 
     fn ran_beside(&mut self, number: LaunchNumber) {
-        self.unlogged_twin = Some(number);
         let Some(launch) = self.running else { return self.refuse(number, &Refusal::NoThread) };
         self.refuse(number, &Refusal::Beside(launch));
         let stamp = order::in_trace(self.header.get(layout::STAMPS));
@@ -321,7 +322,11 @@ impl OpenClProcess<'_> {
     fn close(&mut self) {
         let suspects =
             [layout::FIRST_RUNNING, layout::FIRST_UNFINISHED].map(|word| LaunchNumber(self.header.get(word)));
-        let suspect = suspects.into_iter().chain(self.unlogged_twin).find_map(|number| self.unrecorded.remove(&number));
+        while let Some(&number) = self.planned.keys().next() {
+            let moment = if suspects.contains(&number) { "it was recorded" } else { "it ran" };
+            self.give_up(number, format!("the program ended before {moment}"));
+        }
+        let suspect = suspects.into_iter().find_map(|number| self.unrecorded.remove(&number));
         if let Some(launch) = suspect.filter(|_| !self.has_fault)
             && let Some(fault) = fault::signalled(self.crash_notes)
         {
@@ -329,17 +334,14 @@ impl OpenClProcess<'_> {
             let end = LaunchEnd { launch: launch.number, fault: Some(fault), ..LaunchEnd::default() };
             self.sink.record(&Record::LaunchEnd(end));
         }
-        while let Some(&number) = self.planned.keys().next() {
-            self.give_up(number, "the program ended before it ran".to_owned());
-        }
         let results = self.watcher.collect_all();
         self.note_scans(results);
         self.end_at_event();
         for (element, was_had) in self.session.options.writes.iter().zip(&self.had_element) {
             if !was_had {
                 self.session.say(format!(
-                    "--writes {} matches nothing. In OpenCL it takes $_argN[INDEX], where argument N of a kernel, \
-                     counted from 0, points to an array with that element",
+                    "--writes {} matches nothing. In OpenCL it takes one index of an array: a kernel's parameter or a \
+                     lambda's capture, as in 'out[7]' or 'field.cells[7]', or $_argN for argument N, counted from 0",
                     element.text
                 ));
             } else if !self.has_found_storer {

@@ -14,6 +14,8 @@ const WARP_CUT_DIVISOR: u64 = 64;
 pub enum GroupSelection {
     /// All that `--block` lets through.
     Filtered,
+    /// All, and they go on logging once the trace is full. Those that a fault or a hang leaves unfinished are still kept.
+    Followed,
     /// The corners of the grid, and each work-group that starts before the launch's log has cost `share`. At a cost of
     /// `cut`, or of `warp_cut` in one warp, even the work-groups that have started stop logging.
     Sampled { share: u64, cut: u64, warp_cut: u64 },
@@ -29,7 +31,7 @@ impl GroupSelection {
     /// The numbers of the work-groups that log whenever they start.
     pub fn certain(&self, launch: &Launch) -> Vec<u64> {
         match self {
-            Self::Filtered => Vec::new(),
+            Self::Filtered | Self::Followed => Vec::new(),
             Self::Sampled { .. } => launch.grid.iter().rev().fold(vec![0], |outer: Vec<u64>, count| {
                 let count = u64::from(*count);
                 let starts = outer.into_iter().map(|number| number.wrapping_mul(count));

@@ -60,8 +60,11 @@ pub struct WatchPlan {
 
 /// The digest of a launch, and the first byte of each entry of its anomalies.
 pub struct ScanResult {
-    pub digest: Digest,
+    /// `None` if the scans found nothing, and that says too little since they did not cover the launch's stores.
+    pub digest: Option<Digest>,
     pub firsts: Vec<AllocatedByte>,
+    /// Whether the launch may have made a NaN in an element that already held one which was no event.
+    pub may_hide_nans: bool,
 }
 
 /// The memory that a pointer names in one launch; `None` for a null pointer.
@@ -224,9 +227,10 @@ impl Watcher {
         if launch.computes && !is_mask { Cause::FirstSeen } else { Cause::Moved }
     }
 
-    /// `None` if the scans found nothing, and that says too little since they did not cover the launch's stores.
     fn read(&mut self, number: LaunchNumber) -> Option<ScanResult> {
         let launch = self.pending.remove(&number)?;
+        let has_kept_nans = launch.arrays.iter().any(|array| self.log.get(array.slot + scan::KEPT_NANS) != 0);
+        let may_hide_nans = has_kept_nans && self.cause(&launch, Anomaly::Nan).is_event();
         let (mut anomalies, mut firsts) = (Vec::new(), Vec::new());
         for (anomaly, place) in [(Anomaly::Nan, scan::NANS), (Anomaly::Infinity, scan::INFINITIES)] {
             let count_in = |array: &PendingArray| u64::from(self.log.get(array.slot + place));
@@ -243,6 +247,7 @@ impl Watcher {
         }
         self.free_slots.extend(launch.arrays.iter().map(|array| array.slot));
         let digest = Digest { launch: number, subject: Subject::Stores, extremes: None, hash: None, anomalies };
-        (launch.is_covered || !firsts.is_empty()).then_some(ScanResult { digest, firsts })
+        let digest = (launch.is_covered && !may_hide_nans || !firsts.is_empty()).then_some(digest);
+        Some(ScanResult { digest, firsts, may_hide_nans })
     }
 }

@@ -6,6 +6,7 @@
 
 mod addresses;
 mod arenas;
+mod arrays;
 mod assemble;
 mod compute;
 mod copies;

@@ -3,6 +3,7 @@
 use gtrace_format::model::Scalar;
 use rspirv::spirv::{AccessQualifier, FunctionControl, Op, StorageClass};
 
+use super::arrays::{GivenArray, given_arrays};
 use super::places::is_by_value;
 use super::program::{UNKNOWN, registers};
 use super::rounding::{self, FloatFreedom};
@@ -18,9 +19,7 @@ const LARGE_BLOCKS: u64 = 64;
 pub struct DeclaredParameter {
     /// Its type, if it is a number or a pointer.
     pub scalar: Option<Scalar>,
-    /// The size of what it points to, if it points to global memory.
-    pub element_bytes: Option<u64>,
-    /// The type of what it points to there, if that is single floats.
+    /// The type of what it points to in global memory, if that is single floats.
     pub pointee: Option<Scalar>,
 }
 
@@ -39,9 +38,7 @@ fn declared(module: &Module, parameter: &Instruction) -> DeclaredParameter {
         Some(leaves @ [only]) if only.path.is_empty() => Some(registers(0, leaves, &[UNKNOWN])[0].scalar),
         _ => None,
     };
-    let global = module.pointer(parameter.id).filter(|(class, _)| *class == StorageClass::CrossWorkgroup);
-    let element_bytes = global.map(|(_, element)| module.size(element));
-    DeclaredParameter { scalar, element_bytes, pointee: pointee_of(module, parameter.id) }
+    DeclaredParameter { scalar, pointee: pointee_of(module, parameter.id) }
 }
 
 /// What can be told of a kernel without rewriting it.
@@ -67,6 +64,15 @@ pub struct Survey {
     pub local_arguments: Vec<usize>,
     pub parameters: Vec<DeclaredParameter>,
     pub stores: GlobalStores,
+    arrays: Vec<GivenArray>,
+}
+
+impl Survey {
+    /// The array that a name means. Of several, it is the first that the kernel stores to.
+    pub fn array_named(&self, name: &str) -> Option<&GivenArray> {
+        let named = self.arrays.iter().filter(|array| array.has_name(name));
+        named.min_by_key(|array| !self.stores.traced.contains_key(&array.pointer))
+    }
 }
 
 pub fn survey(module: &Module, kernel: Id) -> Result<Survey, Refusal> {
@@ -86,6 +92,7 @@ pub fn survey(module: &Module, kernel: Id) -> Result<Survey, Refusal> {
         float_freedom: rounding::float_freedom(module, &functions),
         parameters: root.parameters.iter().map(|parameter| declared(module, parameter)).collect(),
         stores: global_stores(module, root, &functions),
+        arrays: given_arrays(module, root),
         observes_others: code().any(|code| waiting::observes_others(module, code)),
         polls: waiting::polls(module, &functions),
         imports_user_code: functions.iter().any(is_user_import),

@@ -266,6 +266,14 @@ impl<'a> SymbolWriter<'a> {
         entries.filter_map(|id| DebugEntry::named(self.module, *id)).filter(|entry| !entry.text(0).is_empty())
     }
 
+    /// The parameters of a function in the source, in order. An optimiser may have removed some.
+    pub fn parameters(&self, function: Id) -> Vec<DebugEntry<'a>> {
+        let variables = self.described.get(&function).into_iter().flat_map(|scope| self.entries_in(*scope));
+        let mut parameters: Vec<_> = variables.filter(|entry| self.parameter_number(*entry).is_some()).collect();
+        parameters.sort_by_key(|entry| self.parameter_number(*entry));
+        parameters
+    }
+
     fn parameter_number(&self, variable: DebugEntry) -> Option<u64> {
         let number = if self.literal_numbers { variable.at(7).into() } else { variable.number(7) };
         (number > 0 && variable.kind == kind::LOCAL_VARIABLE).then_some(number)
