@@ -145,3 +145,9 @@ fn is_own_python_file(path: &str) -> bool {
     let is_generated = ["<frozen ", "<eval_with_key>"].iter().any(|start| path.starts_with(start));
     !is_generated && !path.contains("/lib/python3.") && is_own_host_file(path, &Disk)
 }
+
+/// What a transfer keeps of a stack: the innermost few of the user's own frames.
+pub fn own_frames(backtrace: &[HostFrame]) -> Vec<HostFrame> {
+    const KEPT: usize = 2;
+    backtrace.iter().filter(|frame| frame.is_own).take(KEPT).cloned().collect()
+}

@@ -105,6 +105,8 @@ impl Recent {
             Record::Operands(Operands { launch, .. }) | Record::Digest(Digest { launch, .. }) => {
                 self.held.entry(launch).and_modify(|held| held.watched.push(record));
             }
+            // They would outlast the launches that they are about.
+            Record::Overlap(_) | Record::Transfer(_) | Record::Dependency(_) => {}
             other => self.lasting.push(other.into()),
         }
     }

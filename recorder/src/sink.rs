@@ -231,6 +231,11 @@ impl Sink {
         self.reopen()
     }
 
+    /// Whether it keeps only the last launches.
+    pub fn drops_old_launches(&self) -> bool {
+        self.window_file.is_some()
+    }
+
     /// Whether the file has reached half of `--max-size`.
     pub fn is_half_full(&self) -> bool {
         self.lock().file_bytes() >= self.options.max_size / 2

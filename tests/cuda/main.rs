@@ -14,6 +14,7 @@ mod quick;
 mod rounding;
 mod signals;
 mod stores;
+mod streams;
 #[path = "../support/mod.rs"]
 mod support;
 mod thinning;

@@ -12,6 +12,7 @@ mod language;
 mod oracle;
 mod pending;
 mod python;
+mod queues;
 mod quick;
 mod refusals;
 mod same;

@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock};
 
 use crate::call::{ARGUMENTS, Call, Hook, Real, instances};
 use crate::driver::Status;
-use crate::{allocations, compilers, copies, graphs, launch, modules, reporting, streams, unknown, watch};
+use crate::{allocations, compilers, copies, graphs, launch, modules, ordering, reporting, streams, unknown, watch};
 
 /// The hook for a function, named without its version or stream suffix.
 fn find(name: &str) -> Option<Hook> {
@@ -20,6 +20,7 @@ fn find(name: &str) -> Option<Hook> {
         allocations::find,
         copies::find,
         streams::find,
+        ordering::find,
         compilers::find,
         watch::find,
     ];
@@ -40,6 +41,7 @@ fn get_proc_address(call: Call) -> u32 {
 #[derive(Clone, Copy)]
 pub struct Binding {
     hook: Hook,
+    report: Option<ordering::Report>,
     real: usize,
     per_thread: bool,
     is_revised: bool,
@@ -50,7 +52,8 @@ impl Binding {
     pub fn new(name: &[u8], real: usize) -> Option<Self> {
         let per_thread = name.ends_with(b"_ptsz") || name.ends_with(b"_ptds");
         let is_revised = name.windows(3).any(|part| part == b"_v2");
-        Some(Self { hook: find(base_name(name)?)?, real, per_thread, is_revised })
+        let base = base_name(name)?;
+        Some(Self { hook: find(base)?, report: ordering::report_of(base), real, per_thread, is_revised })
     }
 
     /// Runs the hook, and tells the recorder if the driver says that a kernel has faulted.
@@ -61,7 +64,10 @@ impl Binding {
         if INSIDE.replace(true) {
             return call.proceed();
         }
-        let status = (self.hook)(call);
+        let status = (self.hook)(Call { ..call });
+        if let Some(report) = self.report.filter(|_| status == 0) {
+            report(&call);
+        }
         reporting::report_fault(Status(status));
         INSIDE.set(false);
         status

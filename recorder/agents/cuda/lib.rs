@@ -24,6 +24,7 @@ mod launch;
 mod link;
 mod modules;
 mod nvidia;
+mod ordering;
 mod orders;
 mod parameters;
 mod protocol;

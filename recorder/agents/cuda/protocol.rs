@@ -72,6 +72,13 @@ messages! {
         pub arguments: Vec<Vec<u8>>,
     }
 
+    /// The first byte of one end of a copy.
+    #[derive(Clone, Copy, Debug)]
+    pub struct CopyEnd {
+        pub address: u64,
+        pub is_on_host: bool,
+    }
+
     /// A module for the driver to load, with the options that apply if the driver compiles it.
     #[derive(Clone)]
     pub struct ModuleImage {
@@ -144,6 +151,14 @@ messages! {
         EventAwaited { event: u64, stream: Option<Stream> },
         /// It is about to wait for its work so far in a context, or in one stream of it. `event` stands for that work.
         Synchronizing { event: u64, context: u64, stream: Option<Stream> },
+        /// It queued a copy of contiguous bytes or, with no source, a fill. The call may have waited for that to end.
+        Copied { from: Option<CopyEnd>, to: CopyEnd, size: u64, stream: Stream, is_awaited: bool, origin: Origin },
+        /// The next work in the stream is a node of a graph with branches. It waits for the nodes with these indices.
+        NodeBegins { stream: Stream, dependencies: Vec<u32> },
+        /// All the nodes of that graph have been announced.
+        NodesEnded { stream: Stream },
+        /// It made a call that may order its work so far, or all its later work too, in a way that is not followed.
+        MayOrder { is_lasting: bool },
         /// It destroyed a stream, whose work goes on.
         StreamDestroyed { stream: Stream },
         /// The driver reported this `CUresult`, which ends the context; that is 0 if it is not known. Asks.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::api::{self, Handle, SUCCESS};
 use crate::protocol::{Note, UnseenWrite};
-use crate::{hooks, kernel_settings, names, writes};
+use crate::{hooks, kernel_settings, names, ordering, writes};
 
 /// What the agent does about a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ enum Treatment {
     /// The program calls this in the function's place.
     Hook(usize),
     Harmless,
+    /// A command that writes nothing, and may order others.
+    Orderer,
     /// A command that may write any memory before it is complete.
     Writer,
     /// Anything may happen, at any later time.
@@ -31,13 +33,14 @@ fn treatment(name: &str, function: usize) -> Treatment {
     match hook {
         Some(hook) => Treatment::Hook(hook),
         None if is_in(names::WRITERS) => Treatment::Writer,
+        None if is_in(names::HARMLESS) && ordering::is_other_command(name) => Treatment::Orderer,
         None if is_in(names::HARMLESS) => Treatment::Harmless,
         None if names::HARMLESS_FAMILIES.split(' ').any(|start| name.starts_with(start)) => Treatment::Harmless,
         None => Treatment::Unknown,
     }
 }
 
-const WRAPPERS: usize = 64;
+const WRAPPERS: usize = 96;
 /// The function behind each wrapper.
 static WRAPPED: [AtomicUsize; WRAPPERS] = [const { AtomicUsize::new(0) }; WRAPPERS];
 /// The name and the treatment of each.
@@ -70,10 +73,11 @@ unsafe extern "C" fn wrapper<const ROW: usize, const COLUMN: usize>(
 
 #[inline(never)]
 fn called((name, treatment): &(String, Treatment), first_argument: Handle, result: usize) {
+    ordering::may_order(name);
     if *treatment == Treatment::Unknown {
         kernel_settings::passed_to_unknown(first_argument, name);
         writes::distrust_memory();
-    } else if result as i32 == SUCCESS {
+    } else if *treatment == Treatment::Writer && result as i32 == SUCCESS {
         let write = UnseenWrite::Anywhere {};
         // SAFETY: the runtime has just enqueued a command in this queue.
         unsafe { writes::enqueued(first_argument, None, write, Note::Write { write }) };
@@ -87,7 +91,7 @@ macro_rules! wrappers {
 
 /// What the program gets in place of a function of the runtime.
 fn stand_in(name: &str, function: usize) -> usize {
-    static ALL: [[AnyFunction; 8]; 8] = wrappers!(0 1 2 3 4 5 6 7);
+    static ALL: [[AnyFunction; 8]; 12] = wrappers!(0 1 2 3 4 5 6 7 8 9 10 11);
     match (function != 0).then(|| treatment(name, function)) {
         None | Some(Treatment::Harmless) => function,
         Some(Treatment::Hook(hook)) => hook,

@@ -13,13 +13,13 @@ use crate::gated::{Gated, ShadowRun, TwinKernel};
 use crate::kernel_settings::settings;
 use crate::link::{RecorderLink, lock};
 use crate::protocol::{
-    Binary, LaunchPlan, LaunchRequest, Obstacle, Request, StoreSearch, TwinPlan, UnseenWrite, WatchedArray,
+    Binary, LaunchPlan, LaunchRequest, Obstacle, OrderNote, Request, StoreSearch, TwinPlan, UnseenWrite, WatchedArray,
 };
 use crate::range::Range;
 use crate::scans::Scans;
 use crate::shadows::ShadowTable;
 use crate::station::Station;
-use crate::{backlog, crash_watcher, group_size, host_stack, query, unrecorded, writes};
+use crate::{backlog, crash_watcher, group_size, host_stack, ordering, query, unrecorded, writes};
 
 /// The binary of each twin. A thread holds this lock from its question until it has put the answer's binary here.
 static BINARIES: Mutex<BTreeMap<u32, Arc<Binary>>> = Mutex::new(BTreeMap::new());
@@ -44,7 +44,7 @@ pub fn describe(queue: Handle, kernel: Handle, range: &Range) -> Option<LaunchRe
         kernel: query::text_of(&query::bytes(api::GetKernelInfo, kernel, query::KERNEL_FUNCTION_NAME)),
         program: program as u64,
         device: device as u64,
-        queue: queue as u64,
+        place: ordering::place(queue, &[]),
         offset: range.offset.map(|size| size as u64),
         global: range.global.map(|size| size as u64),
         local: local.map(|size| size as u64),
@@ -188,7 +188,7 @@ pub fn enqueue(
     kernel: Handle,
     range: &Range,
     wait: &[Handle],
-    event: Option<&mut Handle>,
+    mut event: Option<&mut Handle>,
     own: impl Fn(u32, Events, *mut Handle) -> i32,
 ) -> i32 {
     let asked = ProgramLaunch { queue, kernel, range, wait, own: &own };
@@ -196,9 +196,25 @@ pub fn enqueue(
         return asked.plain(event.map_or(null_mut(), |event| event));
     };
     writes::confirm_before(queue, wait);
-    let Some(LaunchPlan { number, watched, mut twin }) = plan(recorder, launch.clone()) else {
+    let launch = LaunchRequest { place: ordering::place(queue, wait), ..launch };
+    let Some(plan) = plan(recorder, launch.clone()) else {
         return asked.plain(event.map_or(null_mut(), |event| event));
     };
+    let number = plan.number;
+    let status = enqueue_planned(recorder, asked, &launch, plan, event.as_deref_mut());
+    let event = event.filter(|_| status == SUCCESS).map_or(0, |event| *event as u64);
+    ordering::tell(OrderNote::Launched { number, event });
+    status
+}
+
+fn enqueue_planned(
+    recorder: &'static RecorderLink,
+    asked: ProgramLaunch,
+    launch: &LaunchRequest,
+    LaunchPlan { number, watched, mut twin }: LaunchPlan,
+    event: Option<&mut Handle>,
+) -> i32 {
+    let ProgramLaunch { queue, wait, .. } = asked;
     let context = query::number(api::GetCommandQueueInfo, queue, query::QUEUE_CONTEXT);
     let shadows = twin.as_ref().and_then(|twin| twin.shadows.as_ref());
     let table = shadows.map(|shadows| ShadowTable::new(shadows, &launch.arguments, context)).transpose();
@@ -216,7 +232,7 @@ pub fn enqueue(
     let enqueue_after = |wait: &[Handle], event: Option<&mut Handle>| {
         let asked = ProgramLaunch { wait, ..asked };
         let Some(twin) = &twin else { return asked.unrecorded(number, event) };
-        let gated = station.clone().and_then(|station| asked.gated(station, &launch, twin, table, &watched));
+        let gated = station.clone().and_then(|station| asked.gated(station, launch, twin, table, &watched));
         asked.recorded(recorder, gated, number, event)
     };
     if watched.is_empty() || is_scanned_at_gate {

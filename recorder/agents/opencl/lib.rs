@@ -23,6 +23,7 @@ mod launch;
 mod layout;
 mod link;
 mod names;
+mod ordering;
 mod protocol;
 mod query;
 mod range;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Once, PoisonError};
 
 use crate::api::Handle;
 use crate::layout::{DRAINING, LOG_BYTES, STOPPED};
-use crate::protocol::{DeviceFacts, Note, Request};
+use crate::protocol::{DeviceFacts, Note, OrderNote, QueuedCommand, Request};
 use crate::wire::{Connection, Field};
 use crate::{c_library, query};
 
@@ -98,6 +98,20 @@ fn send_notes(connection: &mut Connection, is_due: fn(&Note) -> bool) {
     let _ = connection.send(&Request::Notes { notes });
 }
 
+/// Sends the notes up to that of the last transfer, which no later launch will take along.
+extern "C" fn send_last_transfers() {
+    let is_transfer = |note: &Note| {
+        matches!(note, Note::Order { note: OrderNote::Enqueued { command: QueuedCommand::Transfer { .. }, .. } })
+    };
+    let Some(Ok(mut connection)) = RecorderLink::get().map(|recorder| recorder.connection.try_lock()) else { return };
+    let mut outbox = lock(&OUTBOX);
+    while outbox.waiting.last_key_value().is_some_and(|(_, note)| !is_transfer(note)) {
+        outbox.waiting.pop_last();
+    }
+    drop(outbox);
+    send_notes(&mut connection, |_| true);
+}
+
 impl RecorderLink {
     /// `None` if the process is not recorded.
     pub fn get() -> Option<&'static Self> {
@@ -130,9 +144,14 @@ impl RecorderLink {
     }
 
     pub fn ask<T: Field>(&self, request: &Request) -> Option<T> {
+        static WATCHING_EXIT: Once = Once::new();
         let mut connection = lock(&self.connection);
         match request {
-            Request::Launch { .. } => send_notes(&mut connection, |_| true),
+            Request::Launch { .. } => {
+                // SAFETY: the agent is never unloaded before its exit handlers have run.
+                WATCHING_EXIT.call_once(|| _ = unsafe { c_library::atexit(send_last_transfers) });
+                send_notes(&mut connection, |_| true);
+            }
             // Notes of writes stay, since they may yet be replaced.
             Request::Build { .. } => send_notes(&mut connection, is_needed_for_builds),
             _ => {}

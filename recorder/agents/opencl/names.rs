@@ -47,19 +47,19 @@ pub const HARMLESS: &str = "\
     clCreateFromD3D11BufferKHR clCreateFromD3D11Texture2DKHR clCreateFromD3D11Texture3DKHR \
     clCreateFromDX9MediaSurfaceKHR clCreateFromEGLImageKHR clCreateFromGLRenderbuffer clCreateFromGLTexture \
     clCreateFromGLTexture2D clCreateFromGLTexture3D clCreatePipe clCreateSampler clCreateSamplerWithProperties \
-    clCreateSemaphoreWithPropertiesKHR clCreateSubDevices clCreateSubDevicesEXT clEnqueueBarrier \
-    clEnqueueBarrierWithWaitList clEnqueueMarker clEnqueueMarkerWithWaitList clEnqueueMemAdviseINTEL \
+    clCreateSemaphoreWithPropertiesKHR clCreateSubDevices clCreateSubDevicesEXT \
+    clEnqueueMemAdviseINTEL \
     clEnqueueMigrateMemINTEL clEnqueueReleaseD3D10ObjectsKHR clEnqueueReleaseD3D11ObjectsKHR \
     clEnqueueReleaseDX9MediaSurfacesKHR clEnqueueReleaseEGLObjectsKHR clEnqueueReleaseExternalMemObjectsKHR \
     clEnqueueReleaseGLObjects clEnqueueReleaseGrallocObjectsIMG clEnqueueSVMMap clEnqueueSVMMapARM \
     clEnqueueSVMMigrateMem clEnqueueSVMUnmap clEnqueueSVMUnmapARM clEnqueueSignalSemaphoresKHR \
     clEnqueueWaitForEvents clEnqueueWaitSemaphoresKHR clEnqueueWriteHostPipeINTEL clFinalizeCommandBufferKHR \
-    clFinish clFlush clIcdGetFunctionAddressForPlatformKHR clIcdGetPlatformIDsKHR clIcdSetPlatformDispatchDataKHR \
+    clFlush clIcdGetFunctionAddressForPlatformKHR clIcdGetPlatformIDsKHR clIcdSetPlatformDispatchDataKHR \
     clLogMessagesToStderrAPPLE clLogMessagesToStdoutAPPLE clLogMessagesToSystemLogAPPLE clReImportSemaphoreSyncFdKHR \
     clSetCommandQueueProperty clSetContentSizeBufferPoCL clSetContextDestructorCallback \
     clSetDefaultDeviceCommandQueue clSetMemObjectDestructorAPPLE clSetMemObjectDestructorCallback clSetPerfHintQCOM \
     clSetProgramReleaseCallback clTerminateContextKHR clUnloadCompiler clUnloadPlatformCompiler \
-    clUpdateMutableCommandsKHR clWaitForEvents";
+    clUpdateMutableCommandsKHR";
 
 /// Commands that may write any memory. Each takes its queue first.
 pub const WRITERS: &str = "\

@@ -88,6 +88,44 @@ messages! {
         pub headers: Vec<(String, Vec<u8>)>,
     }
 
+    /// Where a command goes, and what it waits for.
+    #[derive(Clone)]
+    pub struct QueuePlace {
+        pub queue: u64,
+        pub is_in_order: bool,
+        pub wait: Vec<u64>,
+        /// Whether the program has a user event that it has yet to complete, for which the command may be waiting.
+        pub has_open_user_event: bool,
+    }
+
+    /// A byte so far into a buffer, or past a pointer.
+    #[derive(Clone, Copy)]
+    pub struct CopyEnd {
+        pub memory: MemoryName,
+        pub offset: u64,
+    }
+
+    /// A command that is no launch.
+    pub enum QueuedCommand {
+        /// A copy of contiguous bytes or, with no source, a fill.
+        Transfer { from: Option<CopyEnd>, to: CopyEnd, size: u64, backtrace: Vec<u64>, python_stack: String },
+        /// With an empty wait list, these two wait for all the earlier commands of their queue.
+        Marker {},
+        /// The later commands of its queue wait for it.
+        Barrier {},
+    }
+
+    /// Something that bears on the order of commands. An event is 0 if the program asked for none.
+    pub enum OrderNote {
+        Enqueued { place: QueuePlace, command: QueuedCommand, event: u64, is_blocking: bool },
+        Launched { number: u32, event: u64 },
+        /// The host has learnt that these events have happened.
+        Awaited { events: Vec<u64> },
+        Finished { queue: u64 },
+        /// A call that may order the commands so far, or all later ones too, in a way that is not followed.
+        MayOrder { is_lasting: bool },
+    }
+
     /// Something that the program did. Notes wait in the agent until its next question.
     pub enum Note {
         Device { handle: u64, device: DeviceFacts },
@@ -106,6 +144,7 @@ messages! {
         MayWrite { write: UnseenWrite },
         /// A write whose bytes come from so far into other memory.
         Copy { write: UnseenWrite, from: MemoryName, start: u64 },
+        Order { note: OrderNote },
     }
 
     /// A kernel's argument.
@@ -133,7 +172,7 @@ messages! {
         pub kernel: String,
         pub program: u64,
         pub device: u64,
-        pub queue: u64,
+        pub place: QueuePlace,
         pub offset: [u64; 3],
         pub global: [u64; 3],
         pub local: [u64; 3],

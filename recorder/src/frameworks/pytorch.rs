@@ -14,6 +14,23 @@ const MOVING: &str = "_cat _chunk_cat _foreach_copy _index_put_impl _unsafe_inde
 const SELF_MASKING: &str = "Atan2Backward DistBackward EuclideanDistBackward LinalgVectorNormBackward NormBackward \
     PowBackward1 PowBackward2 RenormBackward SgnBackward StdBackward StdMeanBackward XlogyBackward";
 
+/// The operators that read all of each input and write all of each output, without `aten::` and any last underscore.
+const WHOLE: &str = "_fused_adam _fused_adamw _fused_sgd _log_softmax _log_softmax_backward_data _scaled_mm _softmax \
+    _softmax_backward_data abs add addcdiv addcmul addmm addmv all amax amin any arange argmax argmin baddbmm bernoulli bitwise_and \
+    bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clamp_max clamp_min copy cos cudnn_convolution cumprod cumsum \
+    div dot elu eq erf exp fill floor ge gelu gelu_backward gt hardtanh le leaky_relu lerp linalg_vector_norm log log1p \
+    logical_and logical_not logical_or lt max maximum mean min minimum mm mse_loss mul native_dropout \
+    native_dropout_backward native_layer_norm ne neg normal pow prod random reciprocal relu remainder round rsqrt \
+    sigmoid sigmoid_backward sign silu silu_backward sin sort sqrt std sub sum tanh tanh_backward threshold_backward \
+    topk uniform var zero";
+
+/// Whether an operation, as a launch names it, reads every element of its inputs and writes every element of its outputs.
+pub fn touches_whole_tensors(operation: &str) -> bool {
+    let operator = operation.split(' ').next().and_then(|operator| operator.strip_prefix("aten::"));
+    let name = operator.map(|operator| operator.trim_start_matches("_foreach_").trim_end_matches('_'));
+    WHOLE.split_whitespace().any(|whole| Some(whole) == name)
+}
+
 /// How one of PyTorch's own operators treats the values that it writes, within an enclosing operator or backward node.
 pub fn manner_of(operator: &str, enclosing: &str) -> Manner {
     match operator.trim_start_matches("aten::").trim_end_matches('_') {

@@ -9,6 +9,8 @@ use super::Gap;
 
 /// The most launches that are listed. Each takes about 600 bytes once the trace is open.
 const MAX_LISTED: u32 = 3_000_000;
+/// The most copies and fills that are listed.
+const MAX_TRANSFERS: u32 = 1_000_000;
 /// The most launches that are added after that for their NaNs.
 const MAX_EXCEPTIONS: u32 = 10_000;
 
@@ -42,6 +44,10 @@ impl Listing {
                     self.latest = Some(launch.clone());
                     return false;
                 }
+            }
+            Record::Transfer(transfer) if transfer.id.0 >= MAX_TRANSFERS => return false,
+            Record::Overlap(_) | Record::Transfer(_) | Record::Dependency(_) => {
+                return self.end.is_none() && !is_at_limit;
             }
             Record::Operands(operands) => return !self.leaves_out(operands.launch),
             Record::Digest(digest) => return !self.leaves_out(digest.launch),

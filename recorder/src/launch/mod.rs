@@ -7,6 +7,7 @@ mod excuse;
 mod gap;
 mod ledger;
 mod listing;
+mod order;
 
 pub use allocations::Allocations;
 pub use budget::Share;
@@ -14,3 +15,4 @@ pub use excuse::Excuse;
 pub use gap::Gap;
 pub use ledger::{Ledger, Ticket};
 pub use listing::Listing;
+pub use order::{Past, Waiting, WorkOrder};

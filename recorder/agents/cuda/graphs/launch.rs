@@ -11,7 +11,7 @@ use crate::driver::{Status, driver};
 use crate::launch::{Request, Twin};
 use crate::parameters::Arguments;
 use crate::protocol::{LaunchCall, Notice, Stream};
-use crate::{allocations, link, streams, watch};
+use crate::{allocations, link, ordering, streams, watch};
 
 /// One run of an executable graph.
 struct Run<'a> {
@@ -23,6 +23,13 @@ struct Run<'a> {
     replay: watch::Replay,
     /// The nodes that hold twins, each with its original.
     swapped: Vec<(u64, &'a Kernel, Twin)>,
+}
+
+/// Whether the recorder hears which nodes each node waits for, or takes them to run one after another.
+#[derive(Clone, Copy, PartialEq)]
+enum Branches {
+    Told,
+    InTurn,
 }
 
 /// One range that covers two writes.
@@ -104,7 +111,8 @@ impl<'a> Run<'a> {
                 streams::announce_wait(self.stream);
                 return self.announce_write(*target);
             }
-            Action::Child(nodes) => return self.announce(nodes),
+            Action::Signal => ordering::may_order(),
+            Action::Child(nodes) => return self.announce(nodes, Branches::InTurn),
             Action::Hidden => {
                 self.announce_hidden();
                 return Some(Target::ANYWHERE);
@@ -118,10 +126,14 @@ impl<'a> Run<'a> {
     ///
     /// The trace puts such a write at the start of the next recorded launch. If that launch is in another branch it may
     /// start too early, so the write is announced again where its own branch goes on.
-    fn announce(&mut self, nodes: &'a [Node]) -> Option<Target> {
+    fn announce(&mut self, nodes: &'a [Node], branches: Branches) -> Option<Target> {
         let mut unseen: Vec<Option<Target>> = Vec::new();
         let mut is_awaited = vec![false; nodes.len()];
         for (index, node) in nodes.iter().enumerate() {
+            if branches == Branches::Told {
+                let dependencies = node.dependencies.iter().map(|earlier| *earlier as u32).collect();
+                link::tell(&Notice::NodeBegins { stream: self.stream, dependencies });
+            }
             let inherited = node.dependencies.iter().map(|earlier| unseen[*earlier]).fold(None, either);
             let elsewhere = node.dependencies.iter().filter(|earlier| **earlier + 1 != index);
             self.announce_write(elsewhere.map(|earlier| unseen[*earlier]).fold(None, either));
@@ -147,7 +159,13 @@ pub fn launch(call: &Call, executable: Option<&Executable>) -> u32 {
 fn launch_in(call: &Call, executable: &Executable, stream: Stream) -> u32 {
     let (replay, mark) = (watch::Replay::new(&stream), streams::mark(&stream));
     let mut run = Run { handle: call.arguments[0], executable, stream, mark, replay, swapped: Vec::new() };
-    run.announce(&executable.nodes);
+    let follows_last = |(index, node): (usize, &Node)| index == 0 || node.dependencies.contains(&(index - 1));
+    if executable.nodes.iter().enumerate().all(follows_last) {
+        run.announce(&executable.nodes, Branches::InTurn);
+    } else {
+        run.announce(&executable.nodes, Branches::Told);
+        link::tell(&Notice::NodesEnded { stream });
+    }
     let status = run.replay.launch(|| call.proceed());
     for (node, original, twin) in &run.swapped {
         let arguments = original.parameters.as_ref().map(|parameters| parameters.pointers()).unwrap_or_default();

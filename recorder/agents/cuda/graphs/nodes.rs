@@ -14,6 +14,7 @@ pub const MEMSET: u32 = 2;
 const HOST: u32 = 3;
 pub const CHILD: u32 = 4;
 const EMPTY: u32 = 5;
+const EVENT_WAIT: u32 = 6;
 const SEMAPHORE_SIGNAL: u32 = 8;
 const SEMAPHORE_WAIT: u32 = 9;
 const ALLOCATE: u32 = 10;
@@ -68,6 +69,8 @@ pub enum Action {
     Free(u64),
     /// It waits for the host, for another API or for a value in memory, and may write.
     Wait(Option<Target>),
+    /// It records an event, waits for one or signals a semaphore, and so may order work outside the graph.
+    Signal,
     Child(Vec<Node>),
     /// It may launch kernels that the driver does not show: it is a conditional node, or of a kind that is new.
     Hidden,
@@ -151,7 +154,8 @@ impl Action {
             }
             HOST | SEMAPHORE_WAIT => Self::Wait(None),
             MEMORY_OPERATIONS => Self::Wait(Some(Target::ANYWHERE)),
-            EMPTY..=SEMAPHORE_SIGNAL => Self::Nothing,
+            EMPTY => Self::Nothing,
+            EVENT_WAIT..=SEMAPHORE_SIGNAL => Self::Signal,
             _ => Self::Hidden,
         })
     }

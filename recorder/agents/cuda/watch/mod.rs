@@ -25,7 +25,7 @@ mod torch_library;
 
 pub use captures::{Captured, Replay};
 pub use scanner::is_scan;
-pub use scopes::note_free;
+pub use scopes::{note_free, place};
 
 use self::scanner::Scanner;
 use self::scopes::Launching;

@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use super::Outcome;
 use crate::api::{self, Events, Handle, Sizes, list};
 use crate::link::note;
+use crate::ordering::{self, Enqueued};
 use crate::protocol::{InitialContents, KernelAccess, MemoryName, Note, UnseenWrite};
 use crate::{query, shadows, writes};
 
@@ -177,13 +178,25 @@ after! { after:
         image => new_image(image);
 
     clEnqueueWriteBuffer(queue: Handle, buffer: Handle, blocking: u32, offset: usize, size: usize, from: Handle, count: u32, wait: Events, event: *mut Handle) -> i32,
-        _ => wrote(queue, blocking, event, in_buffer(buffer, offset, size));
+        _ => {
+            wrote(queue, blocking, event, in_buffer(buffer, offset, size));
+            Enqueued { queue, count, wait, event }.transfer(Some(ordering::at(from)), ordering::in_buffer(buffer, offset), size, blocking);
+        };
     clEnqueueReadBuffer(queue: Handle, buffer: Handle, blocking: u32, offset: usize, size: usize, to: Handle, count: u32, wait: Events, event: *mut Handle) -> i32,
-        _ => wrote(queue, blocking, event, at(to, size));
+        _ => {
+            wrote(queue, blocking, event, at(to, size));
+            Enqueued { queue, count, wait, event }.transfer(Some(ordering::in_buffer(buffer, offset)), ordering::at(to), size, blocking);
+        };
     clEnqueueCopyBuffer(queue: Handle, from: Handle, buffer: Handle, start: usize, offset: usize, size: usize, count: u32, wait: Events, event: *mut Handle) -> i32,
-        _ => copied(queue, NON_BLOCKING, event, in_buffer(buffer, offset, size), MemoryName::Buffer { handle: from as u64 }, start);
+        _ => {
+            copied(queue, NON_BLOCKING, event, in_buffer(buffer, offset, size), MemoryName::Buffer { handle: from as u64 }, start);
+            Enqueued { queue, count, wait, event }.transfer(Some(ordering::in_buffer(from, start)), ordering::in_buffer(buffer, offset), size, NON_BLOCKING);
+        };
     clEnqueueFillBuffer(queue: Handle, buffer: Handle, pattern: Handle, length: usize, offset: usize, size: usize, count: u32, wait: Events, event: *mut Handle) -> i32,
-        _ => wrote(queue, NON_BLOCKING, event, in_buffer(buffer, offset, size));
+        _ => {
+            wrote(queue, NON_BLOCKING, event, in_buffer(buffer, offset, size));
+            Enqueued { queue, count, wait, event }.transfer(None, ordering::in_buffer(buffer, offset), size, NON_BLOCKING);
+        };
     clEnqueueWriteBufferRect(queue: Handle, buffer: Handle, blocking: u32, origin: Sizes, start: Sizes, region: Sizes, row: usize, slice: usize, from_row: usize, from_slice: usize, from: Handle, count: u32, wait: Events, event: *mut Handle) -> i32,
         _ => {
             let (offset, size) = span(origin, region, row, slice);
@@ -236,11 +249,20 @@ after! { after:
     clDeviceMemAllocINTEL(context: Handle, device: Handle, properties: Handle, size: usize, alignment: u32, error: *mut i32) -> Handle,
         pointer => allocated(context, pointer, size, false);
     clEnqueueSVMMemcpy | clEnqueueSVMMemcpyARM | clEnqueueMemcpyINTEL(queue: Handle, blocking: u32, to: Handle, from: Handle, size: usize, count: u32, wait: Events, event: *mut Handle) -> i32,
-        _ => copied(queue, blocking, event, at(to, size), MemoryName::Pointer { address: from as u64 }, 0);
+        _ => {
+            copied(queue, blocking, event, at(to, size), MemoryName::Pointer { address: from as u64 }, 0);
+            Enqueued { queue, count, wait, event }.transfer(Some(ordering::at(from)), ordering::at(to), size, blocking);
+        };
     clEnqueueSVMMemFill | clEnqueueSVMMemFillARM | clEnqueueMemFillINTEL(queue: Handle, to: Handle, pattern: Handle, length: usize, size: usize, count: u32, wait: Events, event: *mut Handle) -> i32,
-        _ => wrote(queue, NON_BLOCKING, event, at(to, size));
+        _ => {
+            wrote(queue, NON_BLOCKING, event, at(to, size));
+            Enqueued { queue, count, wait, event }.transfer(None, ordering::at(to), size, NON_BLOCKING);
+        };
     clEnqueueMemsetINTEL(queue: Handle, to: Handle, value: i32, size: usize, count: u32, wait: Events, event: *mut Handle) -> i32,
-        _ => wrote(queue, NON_BLOCKING, event, at(to, size));
+        _ => {
+            wrote(queue, NON_BLOCKING, event, at(to, size));
+            Enqueued { queue, count, wait, event }.transfer(None, ordering::at(to), size, NON_BLOCKING);
+        };
 }
 
 around! { around:

@@ -45,6 +45,7 @@ macro_rules! around {
         pub fn $table(name: &str, function: usize) -> Option<usize> {
             use std::sync::atomic::{AtomicUsize, Ordering};
             $(if [$(stringify!($name)),+].contains(&name) {
+                const NAME: &str = [$(stringify!($name)),+][0];
                 static FUNCTIONS: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
                 #[inline(never)]
                 unsafe fn run(function: usize, $($argument: $ty),*) -> $result {
@@ -56,7 +57,11 @@ macro_rules! around {
                 }
                 unsafe extern "C" fn copy<const N: usize>($($argument: $ty),*) -> $result {
                     // SAFETY: a copy is given out only once it has its function.
-                    unsafe { run(FUNCTIONS[N].load(Ordering::Acquire), $($argument),*) }
+                    let result = unsafe { run(FUNCTIONS[N].load(Ordering::Acquire), $($argument),*) };
+                    if crate::ordering::is_other_command(NAME) {
+                        crate::ordering::may_order(NAME);
+                    }
+                    result
                 }
                 let copies = [copy::<0>, copy::<1>, copy::<2>, copy::<3>];
                 return super::slot_of(&FUNCTIONS, function).map(|index| copies[index] as *const () as usize);

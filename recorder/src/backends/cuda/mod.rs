@@ -29,6 +29,7 @@ mod lower;
 mod memory;
 mod modules;
 mod notes;
+mod ordering;
 mod placements;
 mod process;
 #[path = "../../../agents/cuda/protocol.rs"]

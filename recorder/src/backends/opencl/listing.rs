@@ -59,12 +59,18 @@ impl Lister {
         Self { stacks: HostStacks::new(pid), described: HashMap::new(), queues: HashMap::new() }
     }
 
-    fn stack(&mut self, request: &LaunchRequest) -> Arc<[HostFrame]> {
+    /// The queues are numbered from 0 in the order of their first work.
+    pub fn queue(&mut self, handle: u64) -> QueueId {
+        let next = QueueId(self.queues.len() as u32);
+        *self.queues.entry(handle).or_insert(next)
+    }
+
+    pub fn stack(&mut self, backtrace: &[u64], python_stack: &str) -> Arc<[HostFrame]> {
         if self.described.len() >= MAX_STACKS {
             self.described.clear();
         }
-        let describe = || self.stacks.describe(&request.backtrace, &request.python_stack).into();
-        self.described.entry((request.backtrace.clone(), request.python_stack.clone())).or_insert_with(describe).clone()
+        let describe = || self.stacks.describe(backtrace, python_stack).into();
+        self.described.entry((backtrace.to_vec(), python_stack.to_owned())).or_insert_with(describe).clone()
     }
 
     /// A launch, with no arguments yet.
@@ -75,10 +81,7 @@ impl Lister {
         request: &LaunchRequest,
         device: &DeviceFacts,
     ) -> Launch {
-        let (groups, next_queue) = (
-            [0, 1, 2].map(|axis| request.global[axis].div_ceil(request.local[axis])),
-            QueueId(self.queues.len() as u32),
-        );
+        let groups = [0, 1, 2].map(|axis| request.global[axis].div_ceil(request.local[axis]));
         Launch {
             number,
             kernel,
@@ -89,8 +92,8 @@ impl Lister {
             grid: groups.map(|count| count.try_into().unwrap_or(u32::MAX)),
             block: request.local.map(|size| size.try_into().unwrap_or(u32::MAX)),
             global_offset: request.offset,
-            queue: Some(*self.queues.entry(request.queue).or_insert(next_queue)),
-            host_backtrace: self.stack(request),
+            queue: Some(self.queue(request.place.queue)),
+            host_backtrace: self.stack(&request.backtrace, &request.python_stack),
             label: request.span.as_deref().unwrap_or_default().into(),
             ..Launch::default()
         }

@@ -25,6 +25,7 @@ mod process;
 mod programs;
 #[path = "../../../agents/opencl/protocol.rs"]
 mod protocol;
+mod queues;
 mod refusal;
 mod rewrite;
 mod running;

@@ -15,7 +15,7 @@ use super::selection::GroupSelection;
 use super::watching::{Effort, WatchPlan, given_memory};
 use super::{Refusal, names};
 use crate::ElementChoice;
-use crate::launch::{Excuse, Share, Ticket};
+use crate::launch::{Excuse, Share, Ticket, Waiting};
 
 /// In a launch with this many work-items, the program's own kernel runs the work-groups that are left out. That takes
 /// a copy of the launch's memory.
@@ -32,6 +32,9 @@ impl OpenClProcess<'_> {
             Err(excuse) if excuse.omission != Omission::Thinned => Err(excuse.clone()),
             _ => self.survey(&request).map_err(|refusal| self.excuse(&launch, &refusal)),
         };
+        let may_wait = !survey.as_ref().is_ok_and(|survey| !survey.polls);
+        let queue = self.lister.queue(request.place.queue);
+        self.queues.launch(number, queue, &request.place, if may_wait { Waiting::Maybe } else { Waiting::Never });
         add_arguments(&mut launch, &request, survey.as_deref().ok(), &self.allocations);
         let watch = survey.as_ref().map(|survey| self.watch(&launch, survey, &request)).unwrap_or_default();
         let planned = survey.and_then(|survey| self.plan_twin(&launch, &request, &survey, share?, &watch));

@@ -13,6 +13,7 @@ use super::log::{Log, LogHeader};
 use super::memory::ProcessMemory;
 use super::programs::{BuildContext, Programs, SpirvTwin};
 use super::protocol::{self, AllocatedByte, Build, DeviceFacts, Note, Request};
+use super::queues::QueueOrder;
 use super::selection::GroupSelection;
 use super::source::SourceNames;
 use super::watching::{ScanResult, Watcher};
@@ -48,6 +49,7 @@ pub struct OpenClProcess<'a> {
     /// The launch that is being recorded.
     pub running: Option<LaunchNumber>,
     pub lister: Lister,
+    pub queues: QueueOrder<'a>,
     pub watcher: Watcher,
     /// What `--until` was waiting for, and its first byte, once it has happened.
     event: Option<(Trigger, AllocatedByte)>,
@@ -87,6 +89,7 @@ pub fn serve(
         planned: BTreeMap::new(),
         running: None,
         lister: Lister::new(pid),
+        queues: QueueOrder::new(sink),
         watcher: Watcher::new(log.header()),
         event: None,
         is_ending: false,
@@ -230,9 +233,11 @@ impl OpenClProcess<'_> {
             Note::Allocate { address, size, host_visible } => self.allocations.allocate(address, size, host_visible),
             Note::Free { memory } => {
                 self.watcher.free(memory);
+                self.queues.free(memory);
                 self.allocations.free(memory);
             }
             Note::Copy { write, from, start } => self.allocations.copy(write, from, start, self.sink.ledger.upcoming()),
+            Note::Order { note } => self.queues.hear(note, &mut self.lister, &self.allocations),
             Note::MayWrite { write } => self.allocations.may_write(write, self.sink.ledger.upcoming()),
             Note::Write { write } => self.allocations.write(write, self.sink.ledger.upcoming()),
         }

@@ -1,18 +1,21 @@
 //! `info launch`: all that a trace says of one launch, at any level. It needs no recorded thread.
 
+use gtrace_engine::analysis::queues::{Command, Neighbours};
 use gtrace_engine::analysis::watched::{
     PointerPlace, TensorSummary, argument_bytes, fused_lines, leading_anomaly, pointers_in,
 };
 use gtrace_engine::analysis::{Line, Shown};
 use gtrace_engine::notation::{self, Ink};
 use gtrace_format::Trace;
-use gtrace_format::model::{Argument, Launch, LaunchNumber, Scalar, TensorUse};
+use gtrace_format::model::{Argument, Endpoint, Launch, LaunchNumber, Scalar, TensorUse};
 
 use super::launches::state;
 use crate::{Console, Error, Interpreter, Result};
 
 /// The most words of an aggregate that are shown.
 const SHOWN_WORDS: usize = 32;
+/// The most commands in each list of a launch's neighbours.
+const SHOWN_COMMANDS: usize = 8;
 
 impl Interpreter {
     /// The launch that is meant when none is named: the focused one or, with no recorded thread, the one that went wrong.
@@ -117,6 +120,30 @@ fn show_tensors(trace: &Trace, launch: &Launch, out: &mut Console) -> Result<()>
     Ok(())
 }
 
+/// Shows what a launch waits for, the copies just before it, and the work that nothing orders with it.
+fn show_neighbours(trace: &Trace, launch: &Launch, out: &mut Console) -> Result<()> {
+    let Neighbours { awaited, transfers, unordered } = Neighbours::of(trace, launch.number);
+    let transfers = transfers.into_iter().map(Command::Transfer).collect();
+    let address = |(Endpoint::Host(address) | Endpoint::Device(address))| format!("{address:#x}");
+    for (heading, commands) in [("Waits for", awaited), ("Comes after", transfers), ("Not ordered with", unordered)] {
+        if !commands.is_empty() {
+            writeln!(out, "{heading}:")?;
+        }
+        for command in commands.iter().take(SHOWN_COMMANDS) {
+            write!(out, "  {}", command.title())?;
+            if let Command::Transfer(transfer) = command {
+                let from = transfer.from.map(|from| format!(" from {}", address(from))).unwrap_or_default();
+                write!(out, ":{from} to {}", address(transfer.to))?;
+            }
+            writeln!(out)?;
+        }
+        if commands.len() > SHOWN_COMMANDS {
+            writeln!(out, "  and {} more", commands.len() - SHOWN_COMMANDS)?;
+        }
+    }
+    Ok(())
+}
+
 /// Shows the host's stack with the user's own frames first. Each frame keeps its level.
 fn show_backtrace(launch: &Launch, out: &mut Console) -> Result<()> {
     if !launch.host_backtrace.is_empty() {
@@ -140,5 +167,6 @@ pub fn describe(it: &mut Interpreter, text: &str, out: &mut Console) -> Result<(
     show_facts(launch, out)?;
     show_arguments(trace, launch, out)?;
     show_tensors(trace, launch, out)?;
+    show_neighbours(trace, launch, out)?;
     show_backtrace(launch, out)
 }

@@ -27,6 +27,7 @@ use super::flight::Flight;
 use super::kernels::Kernels;
 use super::layout::MAX_SHARDS;
 use super::memory::Memory;
+use super::ordering::StreamOrder;
 use super::protocol::watch::WatchNotice;
 use super::protocol::{Container, LaunchCall, Notice, Order, Stream};
 use super::ring::Ring;
@@ -49,6 +50,7 @@ struct Process<'scope, 'a> {
     kernels: Kernels<'a>,
     memory: Memory<'a>,
     streams: Streams,
+    order: StreamOrder<'a>,
     watcher: Watcher<'a>,
     probing: Probing,
     trials: Trials,
@@ -83,6 +85,7 @@ pub fn serve(session: &Session, sink: &Sink, connection: &mut Connection, pid: u
             kernels: Kernels::new(session, sink, pid, 1 << cores.min(MAX_SHARDS).ilog2()),
             memory: Memory::new(sink),
             streams: Streams::default(),
+            order: StreamOrder::new(sink),
             watcher: Watcher::new(session, sink, pid),
             probing: Probing::default(),
             trials: Trials::default(),
@@ -117,6 +120,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
     /// Takes a notice. If the agent waits for a decision, gives that.
     fn hear(&mut self, notice: Notice, agent: &mut Agent) -> Option<Order> {
         tracing::trace!(notice = notice.name());
+        self.order.hear(&notice, &mut self.watcher);
         match notice {
             Notice::Loading { .. } | Notice::Compiling {} if self.session.options.list => return Some(PLAIN),
             Notice::Loading { image, options } => {
@@ -178,6 +182,8 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
                 }
             }
             Notice::Synchronizing { event, context, stream } => self.streams.gather(event, context, stream),
+            Notice::Copied { .. } | Notice::NodeBegins { .. } | Notice::NodesEnded { .. } | Notice::MayOrder { .. } => {
+            }
             Notice::StreamDestroyed { stream } => self.streams.destroy(stream),
             Notice::Failed { status, context } => {
                 for (_, ring) in self.rings.extract_if(|known, _| context == 0 || *known == context) {

@@ -9,12 +9,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use gtrace_format::container::Record;
+use gtrace_format::model::HostFrame;
 use gtrace_format::model::{
     Anomaly, Digest, Launch, Occurrences, Operands, QueueId, Snapshot, Space, Stamp, Subject, Tensor, Trigger,
 };
 use rustc_hash::FxHashMap;
 
 use self::places::Places;
+use super::protocol::watch::Origin;
 use super::protocol::watch::{Author, NONE, OperationEnd, OperationStart, Scan, WatchNotice, WatchSettings};
 use super::protocol::{LaunchCall, Stream};
 use crate::frameworks::causes::{self, Causes, Manner};
@@ -91,10 +93,17 @@ impl<'a> Watcher<'a> {
         self.runs.get(&Some(call.origin.operation).filter(|id| *id != NONE)?)?.back()
     }
 
-    /// The streams are numbered from 0 in the order of their first launches.
-    fn queue(&mut self, stream: Stream) -> QueueId {
+    /// The streams are numbered from 0 in the order of their first work.
+    pub fn queue(&mut self, stream: Stream) -> QueueId {
         let next = QueueId(self.queues.len() as u32);
         *self.queues.entry((stream.context, stream.id)).or_insert(next)
+    }
+
+    /// The host's stack at a call that is no launch.
+    pub fn backtrace(&mut self, origin: &Origin) -> Arc<[HostFrame]> {
+        let (place, is_new) = self.places.of(origin);
+        self.causes.has_gradient_scaler |= is_new && place.backtrace.iter().any(pytorch::is_gradient_scaler);
+        place.backtrace
     }
 
     /// The name of the open span, and then those of the open NVTX ranges.

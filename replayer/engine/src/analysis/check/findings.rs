@@ -221,7 +221,7 @@ impl<'a> Findings<'a> {
         self.trace.launches[&spot.by.warp.launch].model
     }
 
-    fn witness(&self, action: &'static str, spot: Spot) -> Witness {
+    pub fn witness(&self, action: &'static str, spot: Spot) -> Witness {
         let launch = &self.trace.launches[&spot.by.warp.launch];
         let position = Position::new(launch, spot.by.warp.index, spot.by.lane, spot.count);
         Witness { action, line: self.line(spot), lane: spot.by, thread: thread_name(launch, spot.by), position }

@@ -27,6 +27,7 @@ mod rounds;
 mod runtime;
 mod shadow;
 mod state;
+mod streams;
 mod taint;
 mod tensors;
 mod unset;
@@ -194,7 +195,10 @@ impl Checker<'_> {
 fn blind_spots(timeline: &Timeline) -> Vec<&'static str> {
     let kernels = || timeline.launches().map(|(launch, _)| launch).filter(|launch| !launch.native);
     let lacks_allocations = kernels().any(|launch| !launch.capabilities.has_allocations);
-    let may_overlap = kernels().zip(kernels().skip(1)).any(|(one, next)| one.epoch == next.epoch);
+    let may_overlap = kernels().zip(kernels().skip(1)).any(|(one, next)| {
+        one.epoch == next.epoch
+            && (next.queue.is_none() || timeline.trace().recording.sliced && one.queue != next.queue)
+    });
     let spots = [
         (lacks_allocations, "the debugger backend records no allocations, so only an overrun that faults is found"),
         (may_overlap, "some launches may have overlapped, and races between launches are not looked for"),
@@ -249,10 +253,12 @@ pub fn check_until_cancelled(timeline: &Timeline, tell: impl Fn(Progress)) -> Re
     if swept.is_continue() {
         checker.stragglers.report(checker.moment, &mut checker.shared.findings);
     }
+    let unseen_races = streams::find_races(timeline, &coverage, &lines, &mut checker.shared.findings)?;
     faults::note_endings(timeline, &lines, &mut checker.shared.findings);
     let findings = checker.shared.findings.into_sorted();
     let mut blind_spots = blind_spots(timeline);
-    if swept.is_break() {
+    blind_spots.extend(unseen_races);
+    if swept.is_break() || !trace.overlaps.is_empty() && timeline.poll().is_err() {
         coverage.hidden = Some(NOT_ALL_CHECKED.to_owned());
         blind_spots.insert(0, "the check was interrupted, so the rest of the trace was not looked at");
     }
