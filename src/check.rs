@@ -1,7 +1,7 @@
 //! `gtrace check`.
 
-use std::cell::RefCell;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use anyhow::Context;
 use gtrace_engine::Canceller;
@@ -42,14 +42,15 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
             replay.canceller().cancel();
         }
         // A finding is shown early only once the check has taken long enough to show its progress.
-        let early = RefCell::new(Vec::new());
+        let early = Mutex::new(Vec::new());
+        let early = || early.lock().expect("no holder panics");
         let tell = |news: Progress| match news {
             Progress::Found(finding) if kinds.contains(&finding.kind) => {
-                early.borrow_mut().push(format!("gtrace: found {finding}"));
+                early().push(format!("gtrace: found {finding}"));
             }
             Progress::Found(_) => {}
             Progress::Played(steps) => {
-                early.take().iter().for_each(|line| progress.println(printable(line)));
+                early().drain(..).for_each(|line| progress.println(printable(&line)));
                 progress.inc(steps);
             }
         };

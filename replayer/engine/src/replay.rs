@@ -123,7 +123,7 @@ impl Replay {
     }
 
     /// Looks for every kind of bug, and tells `played` how many more warp instructions are done each time it is called.
-    pub fn check_with_progress(&self, played: impl Fn(u64)) -> Result<Checked> {
+    pub fn check_with_progress(&self, played: impl Fn(u64) + Sync) -> Result<Checked> {
         let checked = self.check_until_cancelled(|progress| {
             if let Progress::Played(steps) = progress {
                 played(steps);
@@ -134,7 +134,7 @@ impl Replay {
 
     /// Looks for every kind of bug, and tells of each finding as it becomes certain. If it is cancelled it gives the
     /// findings so far, and their coverage says that the check is incomplete.
-    pub fn check_until_cancelled(&self, tell: impl Fn(Progress)) -> Result<Checked> {
+    pub fn check_until_cancelled(&self, tell: impl Fn(Progress) + Sync) -> Result<Checked> {
         Ok(check_until_cancelled(&self.timeline(&self.canceller)?, tell)?)
     }
 

@@ -1,6 +1,6 @@
 //! An open trace, and the table of the page's requests.
 
-use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use gtrace_commands::{Console, Interpreter, Transcript};
 use gtrace_engine::overview::{Hit, WarpQuery};
@@ -155,10 +155,9 @@ impl Debugger {
     }
 
     fn check(&self) -> Result<Json> {
-        let (done, total) = (Cell::new(0), self.replay.warp_instructions().max(1));
+        let (done, total, progress) = (AtomicU64::new(0), self.replay.warp_instructions().max(1), self.progress);
         let checked = self.replay.check_with_progress(|steps| {
-            done.set(done.get() + steps);
-            (self.progress)(done.get() as f64 / total as f64);
+            progress((done.fetch_add(steps, Ordering::Relaxed) + steps) as f64 / total as f64);
         })?;
         Ok(findings(self.replay.trace(), checked))
     }

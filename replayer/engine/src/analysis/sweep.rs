@@ -1,4 +1,4 @@
-//! Plays a whole trace in the order of the timeline, holding only the warps that are running.
+//! Plays frames in the order of the timeline, holding only the warps that are running.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 
 use gtrace_format::container::{Chunks, FrameId};
-use gtrace_format::model::{LaunchNumber, Stamp, Step, WarpIndex};
+use gtrace_format::model::{Launch, LaunchNumber, Stamp, Step, WarpIndex};
 use gtrace_format::stream::Player;
 use gtrace_format::{Result, Trace};
 
@@ -18,15 +18,17 @@ enum Waiting {
     Paused(Box<Player>),
 }
 
-/// Calls `play` for each segment. It must run the player up to the step that it is given, where the segment ends.
+/// Calls `play` for each segment of the warps that are wanted. It must run the player up to the step that it is given, where the segment ends.
 ///
 /// `play` may break the sweep off, and the result then says so.
 pub(super) fn sweep(
     trace: &Trace,
+    frames: &[FrameId],
+    wants: impl Fn(&Launch, WarpIndex) -> bool,
     mut play: impl FnMut(&mut Player, Step) -> Result<ControlFlow<()>>,
 ) -> Result<ControlFlow<()>> {
     let start = |frame: FrameId| (trace.launches[&trace.summary(frame).launch].epoch, trace.summary(frame).first_stamp);
-    let mut frames: Vec<_> = trace.frame_ids().collect();
+    let mut frames = frames.to_vec();
     frames.sort_by_key(|frame| Reverse(start(*frame)));
     let mut queue = BTreeMap::<OrderKey, Waiting>::new();
     loop {
@@ -35,7 +37,7 @@ pub(super) fn sweep(
         };
         while let Some(frame) = frames.pop_if(|frame| is_due(*frame, &queue)) {
             let chunks = Rc::new(trace.chunks(frame)?);
-            for (index, header) in chunks.headers.iter().enumerate() {
+            for (index, header) in chunks.headers.iter().enumerate().filter(|(_, it)| wants(&chunks.launch, it.warp)) {
                 let key =
                     (chunks.launch.epoch, header.first_stamp, chunks.launch.number, header.warp, header.first_step);
                 queue.insert(key, Waiting::Unopened(chunks.clone(), index));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use gtrace_format::model::{AccessKind, AllocationKind, Event, EventKind, LaunchNumber};
 
@@ -66,9 +67,36 @@ pub struct Allocations {
     by_start: BTreeMap<u64, Allocation>,
     /// Whether any has forbidden a kind of access.
     has_forbidden: bool,
+    /// For a part of a launch, the allocations as the launch began. The part's own then have only the bytes that it wrote.
+    before: Option<Arc<Self>>,
 }
 
 impl Allocations {
+    /// The allocations for a part of a launch.
+    pub fn after(before: &Arc<Self>) -> Self {
+        let unwritten = |(start, old): (&u64, &Allocation)| {
+            let written = old.written.as_ref().map(|_| ByteSet::default());
+            (*start, Allocation { written, freed: old.freed.clone(), ..*old })
+        };
+        let by_start = before.by_start.iter().map(unwritten).collect();
+        Self { by_start, has_forbidden: before.has_forbidden, before: Some(before.clone()) }
+    }
+
+    /// The allocations after all the parts that began with `before`.
+    pub fn joined(before: Arc<Self>, parts: Vec<Self>) -> Self {
+        let parts: Vec<_> = parts.into_iter().map(|part| part.by_start).collect();
+        let mut all = Arc::into_inner(before).expect("only the parts shared it");
+        for part in parts {
+            for (own, theirs) in all.by_start.values_mut().zip(part.into_values()) {
+                match (&mut own.written, theirs.written) {
+                    (Some(written), Some(more)) => written.append(more),
+                    _ => own.written = None,
+                }
+            }
+        }
+        all
+    }
+
     pub fn allocate(&mut self, start: u64, size: u64, padded_end: u64, written: Option<ByteSet>) {
         self.forget(start, padded_end.saturating_sub(start));
         let since = LaunchNumber::MIN;
@@ -159,6 +187,20 @@ impl Allocations {
             .filter(|found| found.since <= launch)
             .and_then(|found| found.written.as_ref())
             .is_some_and(|set| !set.has_any(address, size))
+            && self.before.as_ref().is_none_or(|before| before.is_unwritten(launch, address, size))
+    }
+
+    /// Whether every load within a range is in bounds, allowed and of written bytes. `pointer` is as for [`Self::judge`].
+    #[inline]
+    pub fn is_readable(&self, launch: LaunchNumber, address: u64, size: u64, pointer: Option<u64>) -> bool {
+        let Some(found) = self.before.as_deref().unwrap_or(self).at_or_before(address) else { return false };
+        found.holds(address, size)
+            && found.freed.is_none()
+            && found.forbidden != Some(AccessKind::Load)
+            && found.written.as_ref().is_none_or(|written| written.covers(address, size))
+            && pointer.is_none_or(|pointer| {
+                found.holds(pointer, 1) || self.judge(launch, address, size, Some(pointer)).is_none()
+            })
     }
 
     /// What is wrong with an access, if the allocations prove anything. `pointer` is the one that it is an offset from.

@@ -164,11 +164,11 @@ impl Meeting<'_, '_> {
     /// Lanes have accessed memory. If an absent thread made this access too, it did not return early: it skipped a barrier.
     #[inline]
     pub fn access(&mut self, ran: &Executed) {
-        let Some(touch) = ran.touches.first().filter(|touch| matches!(touch.space, Space::Shared | Space::Global))
-        else {
+        let first = ran.touches.first().filter(|touch| matches!(touch.space, Space::Shared | Space::Global));
+        let Some(lane) = first.map(|touch| touch.lane).or(ran.active.lowest().filter(|_| ran.has_plain_load)) else {
             return;
         };
-        let site = ran.site(touch.lane);
+        let site = ran.site(lane);
         self.warp.forget_accesses(ran.active);
         self.warp.accessed.push((site, ran.active));
         if !self.block.absent.is_empty()

@@ -40,7 +40,7 @@ impl ByteSet {
         }
     }
 
-    /// Adds all of another set, whose addresses lie apart from these.
+    /// Adds all of another set.
     pub fn append(&mut self, mut other: Self) {
         if other.words.len() > self.words.len() {
             std::mem::swap(self, &mut other);
@@ -101,6 +101,14 @@ impl ByteSet {
         let to = address.saturating_add(size);
         self.may_have_range_in(address, to)
             && self.ranges.range(..to).next_back().is_some_and(|(_, end)| *end > address)
+    }
+
+    /// Whether it is quick to show that it has every byte of a range.
+    #[inline]
+    pub fn covers(&self, address: u64, size: u64) -> bool {
+        let end = address.saturating_add(size);
+        self.ranges.range(..=address).next_back().is_some_and(|(_, range_end)| end <= *range_end)
+            || size <= LARGE && words(address, size).all(|(word, bits)| self.word(word) & bits == bits)
     }
 
     /// Whether it has every byte of a small range.

@@ -92,6 +92,8 @@ pub struct Executed<'a> {
     /// Whether a register that a CPU's arithmetic read held a NaN.
     pub found_nan: bool,
     pub touches: &'a [Touch],
+    /// Whether it made a load from global memory that cannot be wrong, and so is not among the touches.
+    pub has_plain_load: bool,
     /// How many warp instructions the sweep has played.
     pub moment: u64,
 }

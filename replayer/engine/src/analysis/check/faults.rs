@@ -4,12 +4,11 @@ use gtrace_format::Trace;
 use gtrace_format::model::{Crash, Ending, Fault, HostFrame, LaunchNumber, Signal, Step};
 
 use super::findings::{Findings, Spot, Story};
-use super::watched::fusion_note;
 use super::{Finding, Kind};
 use crate::analysis::ending::was_interrupted;
 use crate::analysis::flow::PerProgram;
 use crate::analysis::lines::{Line, OwnLines};
-use crate::analysis::watched::{leading_anomaly, trigger_event};
+use crate::analysis::watched::{fusion_note, leading_anomaly, trigger_event};
 use crate::timeline::{self, Timeline, WarpId};
 
 /// The thread at fault and its instruction, if the trace holds them.

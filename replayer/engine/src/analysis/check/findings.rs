@@ -61,6 +61,11 @@ impl Kind {
         matches!(self, Self::Uninitialized | Self::Nan)
     }
 
+    /// Whether it is an access to a wrong place.
+    pub(super) fn is_bad_access(self) -> bool {
+        matches!(self, Self::OutOfBounds | Self::UseAfterFree | Self::Misaligned)
+    }
+
     /// Its name on the command line and in reports.
     pub fn name(self) -> &'static str {
         match self {
@@ -169,6 +174,7 @@ type SiteKey = (Kind, Option<ProgramId>, InstructionId);
 
 /// The findings so far.
 pub struct Findings<'a> {
+    timeline: &'a Timeline,
     pub trace: &'a Trace,
     lines: &'a PerProgram<OwnLines>,
     pub outside: OutsideWrites<'a>,
@@ -185,13 +191,14 @@ pub struct Findings<'a> {
     threadless: Vec<Finding>,
     /// The findings that are certain and have not been handed out, and the kinds and lines of those that have.
     fresh: Vec<Finding>,
-    announced: FxHashSet<(Kind, Line)>,
+    pub announced: FxHashSet<(Kind, Line)>,
 }
 
 impl<'a> Findings<'a> {
     pub fn new(timeline: &'a Timeline, lines: &'a PerProgram<OwnLines>) -> Self {
         let (trace, outside) = (timeline.trace(), OutsideWrites::new(timeline));
         Self {
+            timeline,
             trace,
             lines,
             outside,
@@ -230,7 +237,7 @@ impl<'a> Findings<'a> {
     /// Counts one occurrence. `story` is asked only if it is the earliest, by `moment`.
     pub fn note(&mut self, kind: Kind, spot: Spot, moment: u64, story: impl FnOnce() -> Story) {
         let key = (kind, self.trace.launches[&spot.by.warp.launch].program, spot.site);
-        if matches!(kind, Kind::OutOfBounds | Kind::UseAfterFree | Kind::Misaligned) {
+        if kind.is_bad_access() {
             self.bad_accesses.insert(spot.by.warp.launch);
         }
         if kind == Kind::Nan {
@@ -247,8 +254,41 @@ impl<'a> Findings<'a> {
         let Story { what, action, other } = story();
         let other = other.map(|(action, spot)| self.witness(action, spot));
         let (line, launch, first) = (self.line(spot), Some(spot.by.warp.launch), Some(self.witness(action, spot)));
-        let finding = Finding { kind, what, line, launch, first, other, notes: Vec::new(), count };
-        if !kind.may_be_part_of_a_race() {
+        self.keep(key, moment, Finding { kind, what, line, launch, first, other, notes: Vec::new(), count });
+    }
+
+    /// Takes in what the parts of one launch found, in the order of the timeline. The launch began after `moment`.
+    pub fn absorb(&mut self, parts: Vec<Self>, moment: u64) {
+        let mut found = Vec::new();
+        for part in parts {
+            self.racing.extend(part.racing);
+            self.bad_accesses.extend(part.bad_accesses);
+            self.misread_nans.append(part.misread_nans);
+            found.extend(part.by_site);
+        }
+        found.sort_by_cached_key(|(key, (own_moment, finding))| {
+            // A race shows at the later of its accesses.
+            let witnesses = finding.witnesses().take(if finding.kind == Kind::Race { 2 } else { 1 });
+            let moments = witnesses.filter_map(|witness| Some(self.timeline.locate(witness.position).ok()?.0));
+            (moments.max(), *own_moment, *key)
+        });
+        for ((key, (_, finding)), moment) in found.into_iter().zip(moment + 1..) {
+            if let Some(launch) = finding.launch.filter(|_| finding.kind == Kind::Nan) {
+                self.first_nans.entry(launch).or_insert(key);
+            }
+            if let Some((_, earlier)) = self.by_site.get_mut(&key) {
+                earlier.count += finding.count;
+                if earlier.notes.is_empty() {
+                    earlier.notes = finding.notes;
+                }
+            } else {
+                self.keep(key, moment, finding);
+            }
+        }
+    }
+
+    fn keep(&mut self, key: SiteKey, moment: u64, finding: Finding) {
+        if !finding.kind.may_be_part_of_a_race() {
             self.fresh.push(finding.clone());
         }
         self.by_site.insert(key, (moment, finding));

@@ -64,7 +64,7 @@ impl<'b> KernelCheck<'_, 'b> {
         self.warp.taint.follow(ran, writes, &mut around, &mut self.shared.findings);
         self.warp.barriers.rounds.follow(ran.instruction, ran.at.mask);
         self.warp.branching.follow(ran, &mut self.block.ways, &mut self.shared.findings);
-        if !ran.touches.is_empty() {
+        if !ran.touches.is_empty() || ran.has_plain_load {
             self.accesses(ran, writes);
         }
         for op in ran.instruction.ops.iter().filter(|_| !ran.active.is_empty()) {

@@ -39,6 +39,10 @@ impl MisreadNans {
         }
     }
 
+    pub fn append(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(launch, stores)| self.0.entry(launch).or_default().extend(stores));
+    }
+
     /// Whether these stores account for every NaN that a digest counts.
     pub fn are_all_of(&self, trace: &Trace, digest: &Digest, found: &Occurrences) -> bool {
         let Some(stores) = self.0.get(&digest.launch) else { return false };

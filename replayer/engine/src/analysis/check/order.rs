@@ -90,6 +90,11 @@ pub struct LaunchOrder {
 }
 
 impl LaunchOrder {
+    /// Whether any thread has released what it knew to other blocks.
+    pub fn has_releases(&self) -> bool {
+        self.released.values().any(|clock| !clock.is_empty())
+    }
+
     fn tick(&mut self) -> Time {
         self.now += 1;
         self.now

@@ -1,5 +1,7 @@
 //! Plays a stretch of one warp past the detectors: for each instruction, and for the place where the warp stopped.
 
+use std::ops::Range;
+
 use gtrace_format::Result;
 use gtrace_format::model::{Fault, InstructionId, LaneMask, Launch, Op, Participants, Program, ProgrammingModel, Step};
 use gtrace_format::stream::{Finish, Player, WarpInstruction};
@@ -7,6 +9,7 @@ use gtrace_format::stream::{Finish, Player, WarpInstruction};
 use super::endings::{Jump, Stragglers, at_barrier, faulting_access, note_fault};
 use super::executed::{Executed, Touches};
 use super::kernel::KernelCheck;
+use super::plain_loads::Sieve;
 use super::process::ProcessCheck;
 use super::runtime::Runtime;
 use super::taint::finds_nan;
@@ -71,6 +74,8 @@ pub struct WarpCheck<'a, 'b> {
     pub blamed: Blamed<'a>,
     /// Present if the recording was stopped from outside, so that unfinished threads may have hung.
     pub stragglers: Option<&'a mut Stragglers>,
+    /// Sorted ranges that cover all that the launch stores to global memory, if they have been found.
+    pub stored: Option<&'a [Range<u64>]>,
     /// The accesses of the latest instruction. Only the buffer outlasts that instruction.
     pub touches: &'a mut Touches,
     /// How many warp instructions of the whole trace have been played.
@@ -107,23 +112,27 @@ impl WarpCheck<'_, '_> {
         let KernelCheck { shared, launch, block, warp } = &mut self.check;
         let plan = self.facts.wrap_plans.of(program, at.instruction);
         warp.wraps.before(player, instruction, plan);
-        let mut process =
-            self.facts.runtime.as_ref().map(|runtime| ProcessCheck { runtime, shared, launch, block, warp });
-        if let Some(process) = &mut process {
-            process.before(player, instruction);
+        if let Some(runtime) = &self.facts.runtime {
+            ProcessCheck { runtime, shared, launch, block, warp }.before(player, instruction);
         }
         let active = active_lanes(player, instruction, at);
         let hidden = self.facts.hidden.as_ref().filter(|_| lines.is_own(at.instruction));
         let unset = hidden.map_or(LaneMask::NONE, |hidden| hidden.unset_lanes(player, instruction, active));
         let found_nan = player.launch().native && finds_nan(player, instruction);
         self.touches.0.clear();
-        player.step(self.touches)?;
+        let next = (&*player, instruction, active);
+        let has_plain_load = match self.stored.and_then(|stored| Sieve::new(&self.check, self.touches, stored, next)) {
+            Some(mut sieve) => player.step(&mut sieve).map(|_| sieve.has_passed)?,
+            None => player.step(self.touches).map(|_| false)?,
+        };
         *self.moment += 1;
         let (touches, moment) = (&self.touches.0, *self.moment);
-        let ran = Executed { player, lines, instruction, at, active, unset, found_nan, touches, moment };
+        let ran =
+            Executed { player, lines, instruction, at, active, unset, found_nan, touches, has_plain_load, moment };
         let writes = self.facts.flows.of(program, at.instruction);
-        match &mut process {
-            Some(process) => process.after(&ran, writes),
+        let KernelCheck { shared, launch, block, warp } = &mut self.check;
+        match &self.facts.runtime {
+            Some(runtime) => ProcessCheck { runtime, shared, launch, block, warp }.after(&ran, writes),
             None => self.check.after(&ran, writes),
         }
         self.check.warp.wraps.follow(&ran, plan, &mut self.check.shared.findings);

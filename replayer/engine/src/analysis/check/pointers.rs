@@ -1,6 +1,6 @@
 //! Follows pointers, from arguments and from memory, through a warp's registers, to tell which allocation an access was meant for.
 
-use gtrace_format::model::{FunctionId, Instruction, LaneMask, Operand, Operation};
+use gtrace_format::model::{FunctionId, Instruction, LaneMask, Operand, Operation, Slot};
 use gtrace_format::stream::Player;
 use rustc_hash::FxHashMap;
 
@@ -27,6 +27,11 @@ impl Pointers {
             (Derived::From(pointer), mask) if mask.has(lane) => Some(*pointer),
             _ => None,
         }
+    }
+
+    /// The pointer that a register is an offset from, in any lane in which it is one.
+    pub fn base_in_any_lane(&self, function: FunctionId, slot: Slot) -> Option<u64> {
+        if let (Derived::From(pointer), _) = self.0.get(&register(function, slot))? { Some(*pointer) } else { None }
     }
 
     /// Follows an instruction that the lanes of `active` have just executed.

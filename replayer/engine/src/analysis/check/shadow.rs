@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::clock::Time;
 use super::order::{Knowledge, ThreadKey};
+use super::sharing::{Use, Uses};
 
 const PAGE_BYTES: u64 = 256;
 /// Only this much of a bulk access is tested.
@@ -148,6 +149,26 @@ impl Shadow {
             }
         }
         rival
+    }
+
+    /// What has been done to each byte. `atomics_only_count` says that no atomic has handed anything over.
+    pub fn uses(&self, atomics_only_count: bool) -> Uses {
+        let mut uses = Uses::default();
+        let of_atomic = |access: &PastAccess| {
+            if atomics_only_count && access.atomic > Some(Visibility::Block) { Use::Count } else { Use::Store }
+        };
+        for (number, page) in &self.pages {
+            let mut add = |granule: usize, how| {
+                let start = number * PAGE_BYTES + ((granule as u64) << page.shift);
+                uses.add(start..start.saturating_add(1 << page.shift), how);
+            };
+            for granule in 0..(PAGE_BYTES >> page.shift) as usize {
+                page.stores.get(granule).into_iter().flatten().for_each(|_| add(granule, Use::Store));
+                page.loads.get(granule).into_iter().flatten().flatten().for_each(|_| add(granule, Use::Load));
+                page.atomics.get(granule).into_iter().flatten().flatten().for_each(|it| add(granule, of_atomic(it)));
+            }
+        }
+        uses
     }
 
     /// Forgets the accesses to memory that has been given a new use.

@@ -3,8 +3,8 @@
 //! A taint becomes a finding only where it takes effect: in a result, a branch or an address. The finding is put on the
 //! instruction at which the taint arose.
 
-use std::cell::Cell;
-use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use gtrace_format::model::{
     AccessKind, Bank, Class, Floats, Fragment, Instruction, LaneMask, Op, Operand, Operation, Recipe, Scalar, Slot,
@@ -42,12 +42,12 @@ struct TaintSource {
     cause: TaintCause,
     spot: Spot,
     moment: u64,
-    reported: Cell<bool>,
+    reported: AtomicBool,
 }
 
 #[derive(Clone)]
 struct Taint {
-    source: Rc<TaintSource>,
+    source: Arc<TaintSource>,
     /// The type of a NaN as it is now; `None` for an unwritten value.
     scalar: Option<Scalar>,
     /// Whether storing it makes a result. A copy of what may be padding does not, until it is computed with.
@@ -63,6 +63,15 @@ pub struct RegisterTaint(FxHashMap<RegisterKey, Vec<Option<Taint>>>);
 pub struct MemoryTaint(FxHashMap<(usize, u64), Taint>);
 
 impl MemoryTaint {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
     /// Forgets what a range held.
     pub fn clear(&mut self, lane: usize, address: u64, size: u64) {
         let words = address / WORD..address.saturating_add(size).div_ceil(WORD);
@@ -119,7 +128,7 @@ impl Surroundings<'_> {
 
 fn report(taint: &Taint, ran: &Executed, lane: usize, effect: &'static str, findings: &mut Findings) {
     let source = &taint.source;
-    if source.reported.replace(true) {
+    if source.reported.swap(true, Ordering::Relaxed) {
         return;
     }
     if let TaintCause::Unwritten(space, address, bytes) = source.cause
@@ -158,9 +167,9 @@ fn report(taint: &Taint, ran: &Executed, lane: usize, effect: &'static str, find
 
 fn arise(cause: TaintCause, ran: &Executed, lane: usize) -> Taint {
     let scalar = if let TaintCause::Nan { scalar, .. } = cause { Some(scalar) } else { None };
-    let reported = Cell::new(matches!(cause, TaintCause::Misread));
+    let reported = AtomicBool::new(matches!(cause, TaintCause::Misread));
     let source = TaintSource { cause, spot: ran.spot(lane), moment: ran.moment, reported };
-    Taint { source: Rc::new(source), scalar, used: false }
+    Taint { source: Arc::new(source), scalar, used: false }
 }
 
 /// Whether an unwritten element of a load lies inside an object, just after a part that has been written.

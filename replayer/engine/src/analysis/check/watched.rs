@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use gtrace_format::Trace;
-use gtrace_format::model::{Anomaly, Cause, HostFrame, Launch, LaunchNumber};
+use gtrace_format::model::{Anomaly, Cause, HostFrame, LaunchNumber};
 
 use super::misread::MisreadNans;
 use super::{Finding, Kind};
 use crate::analysis::Line;
 use crate::analysis::watched::{
-    AnomalyEvent, anomaly_events_except, causes, fused_lines, is_explained, launch_line, operation_name, trigger_event,
+    AnomalyEvent, anomaly_events_except, causes, fusion_note, is_explained, launch_line, operation_name, trigger_event,
 };
 
 /// Whether the digests of a recorded launch show that a NaN which it read is harmless, or is an earlier launch's finding.
@@ -22,12 +22,6 @@ pub fn explains_loaded_nan(trace: &Trace, launch: LaunchNumber) -> bool {
 pub fn excuses_made_nan(trace: &Trace, launch: LaunchNumber) -> bool {
     let mut causes = causes(trace, launch, Anomaly::Nan).peekable();
     causes.peek().is_some() && causes.all(|cause| cause == Cause::Expected)
-}
-
-/// A note that lists the lines of a fused kernel, if it has more than one.
-pub fn fusion_note(launch: &Launch) -> Option<String> {
-    let lines = fused_lines(launch);
-    (lines.len() > 1).then(|| format!("the kernel is fused from {}", lines.join(", ")))
 }
 
 /// Moves a finding in a kernel that a compiler generated, or that is a framework's, to the user's line for its launch.

@@ -191,11 +191,15 @@ pub struct Wraps {
 }
 
 impl Wraps {
+    pub fn is_empty(&self) -> bool {
+        self.registers.is_empty() && self.stored.is_empty()
+    }
+
     /// Keeps the inputs that the player's next instruction will overwrite.
     #[inline]
     pub fn before(&mut self, player: &Player, instruction: &Instruction, plan: &WrapPlan) {
         self.before.clear();
-        if !plan.recipes.is_empty() || !self.registers.is_empty() || !self.stored.is_empty() {
+        if !plan.recipes.is_empty() || !self.is_empty() {
             for slot in &plan.overwritten {
                 let (start, width) = (self.before.len(), usize::from(player.launch().width));
                 self.before.extend_from_slice(player.state().row(instruction.function, *slot).0);

@@ -119,12 +119,16 @@ pub fn leading_anomaly(trace: &Trace) -> Option<(&Launch, String)> {
         Some(frame) => format!("at {}, in launch {}", Line::from(frame), launch.number),
         None => format!("in launch {}", launch.number),
     };
+    let fusion = |launch: &Launch| super::fusion_note(launch).map(|note| format!("; {note}")).unwrap_or_default();
     let Some(trigger) = trace.trigger else {
         let event = anomaly_events(trace, Anomaly::Nan).next()?;
-        return Some((event.launch, format!("the first NaN is {}: {event}", place(event.launch))));
+        return Some((
+            event.launch,
+            format!("the first NaN is {}: {event}{}", place(event.launch), fusion(event.launch)),
+        ));
     };
     let (launch, noun) = (trace.launches.get(&trigger.launch)?, trigger.anomaly.noun());
     let bare = || format!("{} writes the {noun} at {:#x}", operation_name(launch), trigger.address);
     let what = trigger_event(trace).map_or_else(bare, |event| event.to_string());
-    Some((launch, format!("--until ended the program {}: {what}", place(launch))))
+    Some((launch, format!("--until ended the program {}: {what}{}", place(launch), fusion(launch))))
 }

@@ -49,3 +49,9 @@ pub fn fused_lines(launch: &Launch) -> Vec<String> {
     }
     lines.iter().map(|(line, operations)| format!("{line} ({})", operations.join(", "))).collect()
 }
+
+/// A note that lists the lines of a fused kernel, if it has more than one.
+pub fn fusion_note(launch: &Launch) -> Option<String> {
+    let lines = fused_lines(launch);
+    (lines.len() > 1).then(|| format!("the kernel is fused from {}", lines.join(", ")))
+}

@@ -4,11 +4,13 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use gtrace_format::container::Touched;
-use gtrace_format::model::{AccessKind, Space};
+use gtrace_format::container::{FrameId, Touched};
+use gtrace_format::model::{AccessKind, Space, Step};
 use gtrace_format::stream::{MemoryEvent, Observer};
+use rayon::prelude::*;
 
 use super::Kinds;
+use crate::timeline::Timeline;
 
 /// The most ranges of one kind that are kept for a chunk, and for a frame.
 const CHUNK_RANGES: usize = 32;
@@ -108,6 +110,24 @@ impl Gatherer {
     fn finish(self, limit: usize) -> Touched {
         let [loads, stores] = self.ranges;
         Touched { loads: coarsened(loads, limit), stores: coarsened(stores, limit) }
+    }
+}
+
+impl Timeline {
+    /// Sorted ranges that cover all that some frames store to global memory. If it is cancelled, they cover everything.
+    pub(crate) fn stored_ranges(&self, frames: &[FrameId]) -> gtrace_format::Result<Vec<Range<u64>>> {
+        let stored_by = |frame: &FrameId| {
+            if self.poll().is_err() {
+                return Ok(Vec::from_iter(Some(0..u64::MAX)));
+            }
+            let (chunks, mut gatherer) = (self.trace.chunks(*frame)?, Gatherer::default());
+            for index in 0..chunks.headers.len() {
+                chunks.player(index)?.run_to(Step::MAX, &mut gatherer)?;
+            }
+            Ok(gatherer.finish(FRAME_RANGES).stores)
+        };
+        let stored: Vec<_> = frames.par_iter().map(stored_by).collect::<gtrace_format::Result<_>>()?;
+        Ok(merged(stored.concat()))
     }
 }
 
