@@ -2,7 +2,7 @@
 
 use std::alloc::{Layout, alloc_zeroed};
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{Ordering, fence};
 
 use super::jobs::{COPY_BYTES, Role};
 use super::settings;
@@ -33,7 +33,7 @@ struct DeviceResult {
     role: u32,
     is_traced: u32,
     copy_ticket: u64,
-    padding: u64,
+    checksum: u64,
 }
 
 /// What a mark of the kernel's stands for. The mark 0 is nothing.
@@ -42,7 +42,17 @@ fn sighting(tensor: u32, mark: u64) -> Option<Sighting> {
     (mark != 0).then_some(Sighting { tensor, address, is_negative, is_garbage })
 }
 
+type Words = [u64; size_of::<DeviceResult>() / 8];
+
 impl DeviceResult {
+    /// The result in some words, if all of it has arrived.
+    fn checked(words: Words) -> Option<Self> {
+        let mix = |sum: u64, word: &u64| sum.rotate_left(23).wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(*word);
+        // SAFETY: a result has only integers, and no padding.
+        let result = unsafe { std::mem::transmute::<Words, Self>(words) };
+        (words[..words.len() - 1].iter().fold(0, mix) == result.checksum).then_some(result)
+    }
+
     fn tally(&self, kind: usize, is_wanted: bool) -> Option<Tally> {
         let (first, source) =
             (sighting(self.tensor, self.marks[kind])?, sighting(self.source_tensors[kind], self.source_marks[kind]));
@@ -83,11 +93,10 @@ impl Results {
 
     /// The next result, if the device has written it.
     pub fn take(&mut self) -> Option<Scan> {
-        let place = (self.start as *mut DeviceResult).wrapping_add((self.taken % CAPACITY) as usize);
-        // SAFETY: the place is in the ring. The device writes the sequence number last, and then leaves the result alone.
-        let result = unsafe {
-            (AtomicU64::from_ptr(place.cast()).load(Ordering::Acquire) > self.taken).then(|| place.read_volatile())?
-        };
+        let place = (self.start as *const Words).wrapping_add((self.taken % CAPACITY) as usize);
+        // SAFETY: the place is in the ring. The device may be writing it, which the checksum then shows.
+        let result = DeviceResult::checked(unsafe { place.read_volatile() }).filter(|it| it.sequence > self.taken)?;
+        fence(Ordering::Acquire);
         self.taken += 1;
         if result.role == Role::BeforeWithCopy as u32 {
             self.copied.push_back(result);

@@ -34,15 +34,17 @@ struct Sums {
   u64 unused;
 };
 
-struct Result {
-  // One more than its ticket. It is written last.
+struct __align__(16) Result {
+  // One more than its ticket.
   u64 sequence;
   u32 operation, tensor;
   Sums sums;
   u64 source_marks[2];
   u32 source_tensors[2];
   u32 role, is_traced;
-  u64 copy_ticket, unused;
+  u64 copy_ticket;
+  // Of all the words before it. The host takes a result once this matches, which costs far less than a fence.
+  u64 checksum;
 };
 
 // The memory of one stream's scans, which run one at a time.
@@ -144,26 +146,29 @@ __device__ __forceinline__ u64 address_of(const Job &job, u64 unit) {
          (plane - box * job.lengths[1]) * job.strides[1] + box * job.strides[2];
 }
 
-// Adds every `step`th unit from `unit` up to `end`.
+// Adds every `step`th unit from `unit` up to `end`. Units are counted from the tensor's end, which was most likely
+// written last and so is still in the cache.
 __device__ __forceinline__ void add_units(Sums &sums, const Job &job, u64 unit, u64 end, u64 step) {
+  u64 last = units_of(job) - 1;
   if (job.is_vectors && job.lengths[0] == 1) {
     const uint4 *vectors = (const uint4 *)job.address;
     for (; unit + 3 * step < end; unit += 4 * step) {
       uint4 loaded[4];
+      u64 place = last - unit;
 #pragma unroll
-      for (int i = 0; i < 4; i++) loaded[i] = __ldcg(vectors + unit + i * step);
+      for (int i = 0; i < 4; i++) loaded[i] = __ldcg(vectors + place - i * step);
 #pragma unroll
-      for (int i = 0; i < 4; i++) add_vector(sums, job, loaded[i], (u64)(vectors + unit + i * step), unit + i * step);
+      for (int i = 0; i < 4; i++) add_vector(sums, job, loaded[i], (u64)(vectors + place - i * step), place - i * step);
     }
   }
 #pragma unroll 1
   for (; unit < end; unit += step) {
-    u64 address = address_of(job, unit);
+    u64 place = last - unit, address = address_of(job, place);
     if (job.is_vectors) {
-      add_vector(sums, job, __ldcg((const uint4 *)address), address, unit);
+      add_vector(sums, job, __ldcg((const uint4 *)address), address, place);
     } else {
       u64 bits = load_element(job, address);
-      sums.hash += hash_of(bits, bits >> 32, unit);
+      sums.hash += hash_of(bits, bits >> 32, place);
       add_element(sums, job, bits, address);
     }
   }
@@ -221,50 +226,66 @@ __device__ __noinline__ void search(Job job, int kind, u64 *mark) {
   __syncthreads();
 }
 
-// The last block to finish traces anomalies to the inputs, and hands the sums to the host.
+// Copies small inputs to the host, and searches the inputs for the anomalies that the outputs have.
 template <int JOBS>
-__device__ __forceinline__ void publish(const Table<JOBS> &table) {
-  __shared__ u64 source_marks[2], copy_tickets[JOBS];
-  __shared__ u32 source_tensors[2];
-  u32 own = threadIdx.x;
-  bool has_result = own < table.count && table.jobs[own].role != SOURCE;
-  Sums sums = {};
-  if (has_result) {
-    u64 *fields = (u64 *)&table.area->sums[own];
-    sums = {atomicExch(fields, 0), atomicExch(fields + 1, 0), atomicExch(fields + 2, 0),
-            {atomicExch(fields + 3, 0), atomicExch(fields + 4, 0)}, {atomicExch(fields + 5, 0), atomicExch(fields + 6, 0)}};
-    copy_tickets[own] = table.jobs[own].role == BEFORE_WITH_COPY ? atomicAdd(&table.tickets->copies, 1) : 0;
-  }
-  if (own < 2) source_marks[own] = source_tensors[own] = 0;
-  if (own == 0) table.area->finished_blocks = 0;
-  bool has_nan = __syncthreads_or(sums.counts[0] != 0), has_infinity = __syncthreads_or(sums.counts[1] != 0);
+__device__ __forceinline__ void visit_inputs(const Table<JOBS> &table, bool seeks_nan, bool seeks_infinity,
+                                             const u64 *copy_tickets, u64 *source_marks, u32 *source_tensors) {
 #pragma unroll 1
   for (u32 index = 0; index < table.count; index++) {
     Role role = table.jobs[index].role;
     if (role == BEFORE_WITH_COPY) {
       const u32 *from = (const u32 *)table.jobs[index].address;
       u32 *to = (u32 *)(table.copies + copy_tickets[index] % COPIES * COPY_BYTES);
-      for (u32 word = own; word < table.jobs[index].row_bytes / 4; word += THREADS) to[word] = from[word];
+      for (u32 word = threadIdx.x; word < table.jobs[index].row_bytes / 4; word += THREADS) to[word] = from[word];
       __threadfence_system();
     }
 #pragma unroll 1
     for (int kind = 0; kind < 2 && role == SOURCE; kind++) {
-      if (!(kind ? has_infinity && table.traces_infinities : has_nan) || source_marks[kind]) continue;
+      if (!(kind ? seeks_infinity : seeks_nan) || source_marks[kind]) continue;
       __syncthreads();
-      if (own == 0) source_tensors[kind] = table.jobs[index].tensor;
+      if (threadIdx.x == 0) source_tensors[kind] = table.jobs[index].tensor;
       search(table.jobs[index], kind, &source_marks[kind]);
     }
   }
   __syncthreads();
-  if (!has_result) return;
-  u64 ticket = atomicAdd(&table.tickets->results, 1);
-  Result *result = table.results + ticket % RESULTS;
-  result->operation = table.operation, result->tensor = table.jobs[own].tensor, result->sums = sums;
-  result->source_marks[0] = source_marks[0], result->source_marks[1] = source_marks[1];
-  result->source_tensors[0] = source_tensors[0], result->source_tensors[1] = source_tensors[1];
-  result->role = table.jobs[own].role, result->is_traced = table.is_traced, result->copy_ticket = copy_tickets[own];
-  __threadfence_system();
-  *(volatile u64 *)&result->sequence = ticket + 1;
+}
+
+__device__ __forceinline__ void write_result(Result *place, Result result) {
+  u64 words[sizeof(Result) / 8];
+  memcpy(words, &result, sizeof result);
+#pragma unroll
+  for (int i = 0; i < 15; i++) words[15] = (words[15] << 23 | words[15] >> 41) * 0x9e3779b97f4a7c15ull + words[i];
+#pragma unroll
+  for (int i = 0; i < 8; i++) ((ulonglong2 *)place)[i] = make_ulonglong2(words[2 * i], words[2 * i + 1]);
+}
+
+// The last block to finish traces anomalies to the inputs, and hands the sums to the host.
+template <int JOBS>
+__device__ __forceinline__ void publish(const Table<JOBS> &table) {
+  __shared__ u64 source_marks[2], copy_tickets[JOBS];
+  __shared__ u32 source_tensors[2];
+  u32 own = threadIdx.x;
+  Role role = own < table.count ? table.jobs[own].role : SOURCE;
+  Sums sums = {};
+  u64 ticket = 0;
+  if (role != SOURCE) {
+    u64 *fields = (u64 *)&table.area->sums[own];
+    sums = {atomicExch(fields, 0), atomicExch(fields + 1, 0), atomicExch(fields + 2, 0),
+            {atomicExch(fields + 3, 0), atomicExch(fields + 4, 0)}, {atomicExch(fields + 5, 0), atomicExch(fields + 6, 0)}};
+    ticket = atomicAdd(&table.tickets->results, 1);
+    copy_tickets[own] = role == BEFORE_WITH_COPY ? atomicAdd(&table.tickets->copies, 1) : 0;
+  }
+  if (own < 2) source_marks[own] = source_tensors[own] = 0;
+  if (own == 0) table.area->finished_blocks = 0;
+  bool seeks_nan = __syncthreads_or(sums.counts[0] != 0);
+  bool seeks_infinity = __syncthreads_or(sums.counts[1] != 0 && table.traces_infinities);
+  if (__syncthreads_or(role == BEFORE_WITH_COPY) || seeks_nan || seeks_infinity) {
+    visit_inputs(table, seeks_nan, seeks_infinity, copy_tickets, source_marks, source_tensors);
+  }
+  if (role == SOURCE) return;
+  write_result(table.results + ticket % RESULTS,
+               {ticket + 1, table.operation, table.jobs[own].tensor, sums, {source_marks[0], source_marks[1]},
+                {source_tensors[0], source_tensors[1]}, role, table.is_traced, copy_tickets[own], 0});
 }
 
 template <int JOBS>
