@@ -139,6 +139,11 @@ pub fn watch() {
     signal_stack::provide();
     // SAFETY: a preloaded library is never unloaded.
     WATCHING_EXIT.call_once(|| _ = unsafe { c_library::atexit(exiting) });
-    // The program may have set a handler by a way that `disguise` does not see.
-    SIGNALS.into_iter().for_each(stand_in_front);
+    // The program may have set a handler by a way that `disguise` does not see. Looking takes as long as a launch, so
+    // a long job does it only now and then.
+    static CALLS: AtomicU32 = AtomicU32::new(0);
+    let calls = CALLS.fetch_add(1, Ordering::Relaxed);
+    if calls < 1024 || calls.is_multiple_of(64) {
+        SIGNALS.into_iter().for_each(stand_in_front);
+    }
 }

@@ -25,7 +25,9 @@ pub fn find(name: &str) -> Option<Hook> {
         "cuKernelGetFunction" => |call| {
             after(&call, |link| {
                 prepared(link, call.arguments[1]);
-                link.kernels.get(&call.arguments[1]).cloned().map(|kernel| link.kernels.insert(call.read(0), kernel));
+                if let Some(kernel) = link.kernels.get(&call.arguments[1]).cloned() {
+                    remember(link, call.read(0), kernel);
+                }
             })
         },
         "cuFuncLoad" => |call| after(&call, |link| prepared(link, call.arguments[0])),
@@ -99,11 +101,18 @@ fn unload(call: &Call, library: bool) -> u32 {
     })
 }
 
+/// Notes what a handle stands for. A library may look a kernel up for each launch, and what is known of it must stay.
+fn remember(link: &mut Link, handle: u64, kernel: Kernel) {
+    if link.kernels.get(&handle).is_none_or(|known| known.container != kernel.container || known.name != kernel.name) {
+        link.kernels.insert(handle, kernel);
+    }
+}
+
 fn name_kernel(call: &Call, library: bool) -> u32 {
     after(call, |link| {
         let (handle, name) = (call.arguments[1], String::from_utf8_lossy(call.string(2)).into_owned());
         let container = link.container(handle, library);
-        link.kernels.insert(call.read(0), Kernel { container, name, ..Kernel::default() });
+        remember(link, call.read(0), Kernel { container, name, ..Kernel::default() });
         if !library || loads_eagerly() {
             prepared(link, call.read(0));
         }
