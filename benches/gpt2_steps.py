@@ -1,9 +1,10 @@
 """Trains GPT-2 small on 8 x 1024 random tokens in bfloat16. Usage: gpt2_steps.py eager|compiled STEPS.
 
-It prints the milliseconds of a step after the warm-up, and the last loss.
+It prints the milliseconds of a step after the warm-up, the last loss and its process id.
 """
 
 import importlib
+import os
 import sys
 import time
 
@@ -30,4 +31,4 @@ def train(steps: int) -> float:
 train(WARM_UP_STEPS)
 start, steps = time.perf_counter(), int(sys.argv[2])
 last_loss = train(steps)
-print(f"{1000 * (time.perf_counter() - start) / steps:.1f} ms a step, loss {last_loss:.3f}")
+print(f"{1000 * (time.perf_counter() - start) / steps:.1f} ms a step, loss {last_loss:.3f}, process {os.getpid()}")

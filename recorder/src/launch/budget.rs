@@ -8,7 +8,7 @@ const BUDGET_DIVISOR: u64 = 8;
 /// The part of the budget that one launch may take, so that later ones get some.
 const LAUNCH_DIVISOR: u64 = 2;
 /// Once the budget is spent, the part of it that the sample of a new kernel may take.
-const SAMPLE_DIVISOR: u64 = 64;
+const SAMPLE_DIVISOR: u64 = 512;
 /// The part of `--max-size` at which no more samples are taken.
 const SAMPLING_DIVISOR: u64 = 2;
 /// A trace can hold an instruction in far less than a bit, so the budget also bounds the instructions, which take time
@@ -71,7 +71,7 @@ mod tests {
         budget.spend(100 << 20);
         assert_eq!(budget.share(false), Some(Share::UpTo(28 << 20)));
         budget.spend(28 << 20);
-        assert_eq!((budget.share(false), budget.share(true)), (None, Some(Share::UpTo(2 << 20))));
+        assert_eq!((budget.share(false), budget.share(true)), (None, Some(Share::UpTo(256 << 10))));
         budget.spend(400 << 20);
         assert_eq!(budget.share(true), None);
     }
