@@ -250,11 +250,15 @@ impl Connection {
         self.0.write_all(&bytes)
     }
 
-    /// Waits for one message. The other side's end shows as an error.
     pub fn receive<T: Field>(&mut self) -> io::Result<T> {
-        let (mut length, mut bytes) = ([0; 8], Vec::new());
-        self.0.read_exact(&mut length)?;
-        (&self.0).take(u64::from_le_bytes(length)).read_to_end(&mut bytes)?;
-        T::take(&mut &bytes[..]).ok_or(io::ErrorKind::InvalidData.into())
+        receive(&mut self.0)
     }
+}
+
+/// Waits for one message. The other side's end shows as an error.
+pub fn receive<T: Field>(input: &mut impl Read) -> io::Result<T> {
+    let (mut length, mut bytes) = ([0; 8], Vec::with_capacity(1024));
+    input.read_exact(&mut length)?;
+    input.take(u64::from_le_bytes(length)).read_to_end(&mut bytes)?;
+    T::take(&mut &bytes[..]).ok_or(io::ErrorKind::InvalidData.into())
 }

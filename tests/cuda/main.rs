@@ -5,6 +5,7 @@ mod endings;
 mod entry_points;
 mod exact;
 mod graphs;
+mod jax;
 mod launches;
 mod machine_code;
 mod mock;

@@ -9,7 +9,7 @@ use crate::{at, runs_as_plain};
 
 const PROGRAM: &str = "torch_watched.py";
 
-fn trace_in(folder: &Folder) -> Trace {
+pub fn trace_in(folder: &Folder) -> Trace {
     Trace::open(&folder.path("trace.gt")).unwrap()
 }
 
@@ -28,7 +28,7 @@ fn own_line(launch: &Launch) -> String {
 }
 
 /// Each event, as `LINE OPERATION CAUSE INDICES`.
-fn events(trace: &Trace, anomaly: Anomaly) -> Vec<String> {
+pub fn events(trace: &Trace, anomaly: Anomaly) -> Vec<String> {
     let describe = |digest: &gtrace_format::model::Digest| {
         let (found, launch) = (digest.occurrences(anomaly)?, &trace.launches[&digest.launch]);
         let indices = trace.tensor_of(digest)?.indices_of(found.address).unwrap();
@@ -142,6 +142,16 @@ fn a_fault_keeps_its_operations_indices() {
     assert!(trace.launches[&faulted].operation.ends_with(" in aten::embedding"));
     let kept = trace.snapshots.iter().find(|snapshot| snapshot.launch == faulted).unwrap();
     assert_eq!((kept.bytes.len(), &kept.bytes[8 * 29..8 * 30]), (8 * 64, &5003u64.to_le_bytes()[..]));
+}
+
+/// cuBLAS lets its kernels start early, and a graph is one piece of work, so neither has marks.
+#[test]
+fn a_fault_is_on_its_own_launch_among_queued_ones_and_in_a_graph() {
+    let Some(folder) = with_module("torch", &[PROGRAM]) else { return };
+    for way in ["queued", "graph"] {
+        let said = folder.run(&format!("gtrace record python3 {PROGRAM} fault_among_products {way}"));
+        said.exits(1).shows(&[&format!("^gtrace: .*{}", at(PROGRAM, "among"))]).lacks("one of launches");
+    }
 }
 
 #[test]

@@ -215,20 +215,23 @@ impl Request {
 /// Makes a launch in a stream. Its function and two arrays of arguments are at these indices of the call.
 fn launch(call: Call, shape: LaunchCall, stream: u64, [function, list]: [usize; 2], extra: Option<usize>) -> u32 {
     let handle = streams::own_handle(&call, stream);
+    let given = || Arguments {
+        list: call.arguments[list],
+        extra: extra.map_or(0, |extra| call.arguments[extra]),
+        ..Arguments::default()
+    };
+    let values = || given().small_values(&layout(call.arguments[function]).unwrap_or_default());
     let Some(stream) = streams::stream_of(&call, stream) else {
-        return watch::capture(handle, shape.grid, || call.proceed());
+        return watch::capture(handle, shape.grid, &values, || call.proceed());
     };
     streams::in_turn(&stream, || {
-        let origin = watch::before_launch(&stream);
-        let mark = if shape.follows_copies { streams::mark(&stream) } else { 0 };
+        let follows_scan = watch::note_launch(stream.handle);
+        let origin = watch::before_launch(&stream, &values);
+        let mark = streams::mark(&stream, shape.follows_copies && !follows_scan);
         let mut request = Request {
             function: call.arguments[function],
             call: LaunchCall { stream, mark, origin, is_alone: true, ..shape },
-            arguments: Arguments {
-                list: call.arguments[list],
-                extra: extra.map_or(0, |extra| call.arguments[extra]),
-                ..Arguments::default()
-            },
+            arguments: given(),
         };
         let mut next = request.announce();
         while let Some(twin) = next {
@@ -253,7 +256,8 @@ fn launch(call: Call, shape: LaunchCall, stream: u64, [function, list]: [usize; 
 fn launch_the_old_way(call: &Call, stream: u64) -> u32 {
     if let Some(stream) = streams::stream_of(call, stream) {
         let (name, obstacle) = ("(a kernel)".to_owned(), "a deprecated function launches it".to_owned());
-        let (origin, mark) = (watch::before_launch(&stream), streams::mark(&stream));
+        let follows_scan = watch::note_launch(stream.handle);
+        let (origin, mark) = (watch::before_launch(&stream, &Vec::new), streams::mark(&stream, !follows_scan));
         let call = LaunchCall { name, obstacle, stream, mark, origin, ..LaunchCall::default() };
         link::tell(&Notice::Launched { call });
     }

@@ -160,6 +160,7 @@ fn carry_out(order: &Order, launch: Option<&Arguments>) -> Option<Reply> {
         | Order::Try { .. }
         | Order::Marks { .. }
         | Order::AddLines {}
+        | Order::Thunk { .. }
         | Order::Watch { .. } => {
             return None;
         }

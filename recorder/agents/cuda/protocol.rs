@@ -6,7 +6,7 @@
 #[path = "watch/messages.rs"]
 pub mod watch;
 
-use self::watch::{Origin, WatchNotice, WatchSettings};
+use self::watch::{Origin, Thunk, ThunkText, WatchNotice, WatchSettings};
 use crate::wire::{Field, messages};
 
 /// How many 64-bit marks a context has. A stream's mark is at its id modulo this.
@@ -63,6 +63,8 @@ messages! {
         pub follows_copies: bool,
         /// Whether it is launched by itself, and not as a node of a graph.
         pub is_alone: bool,
+        /// Whether it is a node of a graph that has branches, so that its stream does not give its order.
+        pub is_in_branch: bool,
         /// The address of its note, if the twin of an [`Order::TwinForGood`] takes its place; else 0.
         pub note: u64,
         /// Why no twin can take its place; empty if one can.
@@ -167,6 +169,8 @@ messages! {
         Exiting {},
         /// It has started the driver. Asks what to watch.
         Starting {},
+        /// XLA is about to run a thunk for the first time. Asks.
+        Thunk { text: ThunkText },
         /// Something that the agent learnt by watching it.
         Watched { notice: WatchNotice },
     }
@@ -212,6 +216,8 @@ messages! {
         Plain { for_good: bool },
         /// Decides: watch in this way.
         Watch { settings: WatchSettings },
+        /// Decides: watch the thunk as this.
+        Thunk { thunk: Thunk },
         /// Decides: have the compiler add line info.
         AddLines {},
         /// Decides: keep the context's marks in this file.

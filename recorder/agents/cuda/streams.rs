@@ -83,15 +83,16 @@ pub fn in_turn<T>(stream: &Stream, launch: impl FnOnce() -> T) -> T {
     launch()
 }
 
-/// Has the device write a mark once the work so far in a stream has ended, and gives the mark; 0 if there is none.
+/// Has the device write a mark, if one is wanted, once the work so far in a stream has ended. Gives the mark; 0 if there is none.
 ///
 /// A mark goes just before a launch, which waits for the same work. One that came after would hold up the other streams
 /// that share the hardware's queue.
-pub fn mark(stream: &Stream) -> u64 {
+pub fn mark(stream: &Stream, is_wanted: bool) -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     let Some(marks) = link::lock().and_then(|mut link| {
         let was_busy = !link.busy_streams.insert((stream.context, stream.id));
-        (stream.current && was_busy).then(|| marks_of(&mut link, stream.context))?
+        // The marks are mapped at the context's first launch, since that could not be done after a fault.
+        stream.current.then(|| marks_of(&mut link, stream.context))?.filter(|_| was_busy && is_wanted)
     }) else {
         return 0;
     };

@@ -136,4 +136,23 @@ def fault():
     print((looked_up + 1).sum().item())
 
 
+def fault_among_products():
+    weights, words = torch.ones(4096, 4096, device="cuda").bfloat16(), torch.arange(256, device="cuda")
+
+    def step():
+        table = weights @ weights @ weights
+        looked_up = torch.nn.functional.embedding(words, table)  # @among
+        return (looked_up @ weights @ weights).sum()
+
+    step()
+    if sys.argv[2] == "graph":
+        captured = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(captured):
+            step()
+        step = captured.replay
+    words[7] = 5003
+    step()
+    torch.cuda.synchronize()
+
+
 globals()[sys.argv[1]]()

@@ -4,7 +4,7 @@
 use std::cell::OnceCell;
 
 use super::Executable;
-use super::nodes::{Action, Kernel, KernelFields, KernelSettings, Node};
+use super::nodes::{self, Action, Kernel, KernelFields, KernelSettings, Node};
 use crate::call::Call;
 use crate::copies::Target;
 use crate::driver::{Status, driver};
@@ -21,6 +21,7 @@ struct Run<'a> {
     /// The stream's mark, until the first launch has taken it.
     mark: u64,
     replay: watch::Replay,
+    has_branches: bool,
     /// The nodes that hold twins, each with its original.
     swapped: Vec<(u64, &'a Kernel, Twin)>,
 }
@@ -70,6 +71,7 @@ impl<'a> Run<'a> {
             dynamic_shared,
             cooperative: kernel.cooperative,
             cluster: kernel.cluster,
+            is_in_branch: self.has_branches,
             obstacle: self.obstacle(node, kernel).to_owned(),
             origin: self.replay.before_launch(kernel.captured.as_ref()),
             ..LaunchCall::default()
@@ -157,14 +159,15 @@ pub fn launch(call: &Call, executable: Option<&Executable>) -> u32 {
 }
 
 fn launch_in(call: &Call, executable: &Executable, stream: Stream) -> u32 {
-    let (replay, mark) = (watch::Replay::new(&stream), streams::mark(&stream));
-    let mut run = Run { handle: call.arguments[0], executable, stream, mark, replay, swapped: Vec::new() };
-    let follows_last = |(index, node): (usize, &Node)| index == 0 || node.dependencies.contains(&(index - 1));
-    if executable.nodes.iter().enumerate().all(follows_last) {
-        run.announce(&executable.nodes, Branches::InTurn);
-    } else {
+    let (replay, mark) = (watch::Replay::new(&stream), streams::mark(&stream, !watch::note_launch(stream.handle)));
+    let has_branches = !nodes::is_chain(&executable.nodes);
+    let mut run =
+        Run { handle: call.arguments[0], executable, stream, mark, replay, has_branches, swapped: Vec::new() };
+    if has_branches {
         run.announce(&executable.nodes, Branches::Told);
         link::tell(&Notice::NodesEnded { stream });
+    } else {
+        run.announce(&executable.nodes, Branches::InTurn);
     }
     let status = run.replay.launch(|| call.proceed());
     for (node, original, twin) in &run.swapped {

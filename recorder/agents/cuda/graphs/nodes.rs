@@ -236,6 +236,14 @@ pub fn sinks(nodes: &[Node]) -> usize {
     nodes.len() - awaited.len()
 }
 
+/// Whether each node waits for the one before it.
+pub fn is_chain(nodes: &[Node]) -> bool {
+    nodes.iter().enumerate().all(|(index, node)| {
+        let follows = index == 0 || node.dependencies.contains(&(index - 1));
+        follows && !matches!(&node.action, Action::Child(inner) if !is_chain(inner))
+    })
+}
+
 /// Gives up on which nodes of the executable these are. Later changes to them cannot be followed.
 pub fn forget_handles(nodes: &mut [Node]) {
     for node in nodes {

@@ -3,9 +3,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, RwLock};
 
 use super::settings::tell;
+use super::{launchers, xla};
 use crate::driver;
 use crate::protocol::watch::{NONE, WatchNotice};
 
@@ -15,10 +16,29 @@ const MAX_LABELS: usize = 1 << 18;
 /// The start of an `nvtxEventAttributes_t`.
 #[repr(C)]
 struct Attributes {
-    before_message: [u8; 32],
+    before_payload: [u8; 16],
+    payload_type: u32,
+    payload_count: u32,
+    payload: *const Payload,
     message_type: i32,
     message: u64,
 }
+
+/// An `nvtxPayloadData_t`.
+#[repr(C)]
+struct Payload {
+    schema: u64,
+    size: usize,
+    start: *const u64,
+}
+
+/// The handles of domains. Only the default one labels launches. Libraries such as NCCL and CUB have their own.
+const DEFAULT_DOMAIN: u64 = 0;
+const LIBRARY_DOMAIN: u64 = 1;
+const XLA_DOMAIN: u64 = 2;
+
+/// The strings that the program has registered, by their handles. A handle is the address of its string.
+static REGISTERED: RwLock<BTreeMap<u64, Arc<str>>> = RwLock::new(BTreeMap::new());
 
 static IDS: Mutex<BTreeMap<String, u32>> = Mutex::new(BTreeMap::new());
 thread_local! {
@@ -48,32 +68,74 @@ extern "C" fn push_wide_text(_: u64) -> i32 {
     change(Some(String::new()))
 }
 
+fn registered(handle: u64) -> Option<Arc<str>> {
+    REGISTERED.read().ok()?.get(&handle).cloned()
+}
+
+impl Attributes {
+    fn registered_message(&self) -> Option<Arc<str>> {
+        let is_registered = self.message_type == 3;
+        registered(self.message).filter(|_| is_registered)
+    }
+
+    /// The registered strings among the fields of a structured payload, in their order.
+    fn payload_strings(&self) -> Vec<Arc<str>> {
+        const STRUCTURED: u32 = 0xdfbd_0009;
+        if self.payload_type != STRUCTURED || self.payload_count == 0 {
+            return Vec::new();
+        }
+        // SAFETY: such a payload is an array of descriptions, each of which gives a place and its size.
+        let Payload { size, start, .. } = unsafe { self.payload.read() };
+        // SAFETY: the word is in that place.
+        (0..size / 8).filter_map(|index| registered(unsafe { start.add(index).read_unaligned() })).collect()
+    }
+}
+
 extern "C" fn push_attributes(attributes: Option<&Attributes>) -> i32 {
-    let (ascii, registered) = (1, 3);
-    push_text(attributes.filter(|it| [ascii, registered].contains(&it.message_type)).map_or(0, |it| it.message))
+    let ascii = 1;
+    match attributes {
+        Some(attributes) if attributes.message_type == ascii => push_text(attributes.message),
+        _ => change(Some(attributes.and_then(Attributes::registered_message).unwrap_or_default().to_string())),
+    }
 }
 
 extern "C" fn pop() -> i32 {
     change(None)
 }
 
-/// Only the default domain labels launches. Libraries such as NCCL and CUB have their own, which get this handle.
-extern "C" fn create_domain(_: u64) -> u64 {
-    1
+extern "C" fn create_domain(name: u64) -> u64 {
+    // SAFETY: NVTX passes a C string.
+    if unsafe { driver::text(name) }.is_none_or(|name| name != xla::DOMAIN) {
+        return LIBRARY_DOMAIN;
+    }
+    launchers::note_framework();
+    XLA_DOMAIN
+}
+
+extern "C" fn create_wide_domain(_: u64) -> u64 {
+    LIBRARY_DOMAIN
 }
 
 extern "C" fn push_in_domain(domain: u64, attributes: Option<&Attributes>) -> i32 {
-    if domain == 0 { push_attributes(attributes) } else { 0 }
+    if domain == XLA_DOMAIN {
+        let payload = || attributes.map(Attributes::payload_strings).unwrap_or_default();
+        xla::push(attributes.and_then(Attributes::registered_message), payload);
+    }
+    if domain == DEFAULT_DOMAIN { push_attributes(attributes) } else { 0 }
 }
 
 extern "C" fn pop_in_domain(domain: u64) -> i32 {
-    if domain == 0 { pop() } else { 0 }
+    if domain == XLA_DOMAIN {
+        xla::pop();
+    }
+    if domain == DEFAULT_DOMAIN { pop() } else { 0 }
 }
 
-/// The handle of a registered string is a copy of it.
 extern "C" fn register_text(_: u64, text: u64) -> u64 {
     // SAFETY: NVTX passes a C string.
-    driver::c_string(&unsafe { driver::text(text) }.unwrap_or_default()).into_raw() as u64
+    let text: Arc<str> = unsafe { driver::text(text) }.unwrap_or_default().into();
+    let handle = text.as_ptr() as u64;
+    REGISTERED.write().map(|mut registered| registered.insert(handle, text)).map_or(0, |_| handle)
 }
 
 /// An `NvtxExportTableCallbacks`.
@@ -97,7 +159,7 @@ extern "C" fn InitializeInjectionNvtx2(export_table: extern "C" fn(u32) -> Optio
         (second_core, 5, pop_in_domain as *const ()),
         (second_core, 10, register_text as *const ()),
         (second_core, 12, create_domain as *const ()),
-        (second_core, 13, create_domain as *const ()),
+        (second_core, 13, create_wide_domain as *const ()),
     ];
     for (module, index, hook) in hooks {
         let (mut table, mut length) = (std::ptr::null(), 0);

@@ -1,4 +1,4 @@
-"""Wraps the launchers and autotuners of Triton, Inductor and Numba, as they are imported. launchers.rs is the other end."""
+"""Wraps the launchers and autotuners of Triton, Inductor, Numba and JAX, as they are imported. launchers.rs is the other end."""
 
 import ctypes
 import functools
@@ -12,8 +12,8 @@ from typing import Any
 
 Function = Callable[..., Any]
 INPUT, OUTPUT, IN_PLACE, UNKNOWN = range(4)
-# The operations that can make a NaN from numbers, the likeliest first.
-RISKY = "div log sqrt rsqrt pow reciprocal acos asin atanh log1p log2 log10 fmod remainder".split()
+# Scans cannot follow the nodes of XLA's own CUDA graphs, and a cubin keeps its PTX only with line info.
+XLA_OPTIONS = {"xla_gpu_enable_command_buffer": "", "xla_gpu_generate_line_info": True}
 FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 agent = ctypes.PyDLL(None)
@@ -23,20 +23,19 @@ agent.gtrace_add_tensor.argtypes = [ctypes.c_char_p, ctypes.c_uint64, ctypes.c_u
 agent.gtrace_add_array.argtypes = [ctypes.c_char_p, ctypes.c_uint64, ctypes.c_char, ctypes.c_uint8, ctypes.c_char_p, ctypes.c_size_t]
 
 
-def add_argument(name: str, value: Any, usage: int) -> None:
+def add_argument(name: bytes, value: Any, usage: int) -> None:
     torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
-        # Any other subclass may have no memory of its own.
-        if type(value) in (torch.Tensor, torch.nn.Parameter):
-            agent.gtrace_add_tensor(name.encode(), value._cdata, usage)
+    # Any other subclass of a tensor may have no memory of its own.
+    if torch and type(value) in (torch.Tensor, torch.nn.Parameter):
+        agent.gtrace_add_tensor(name, value._cdata, usage)
     elif type(value).__name__ == "DeviceNDArray":
         size, address = value.dtype.itemsize, value.device_ctypes_pointer.value
         if address and value.size and 0 < size < 256 and all(stride % size == 0 for stride in value.strides):
             axes = b"".join(struct.pack("qq", length, stride // size) for length, stride in zip(value.shape, value.strides))
-            agent.gtrace_add_array(name.encode(), address, value.dtype.kind.encode(), size, axes, value.ndim)
+            agent.gtrace_add_array(name, address, value.dtype.kind.encode(), size, axes, value.ndim)
 
 
-Arguments = Iterable[tuple[str, Any, int]]
+Arguments = Iterable[tuple[bytes, Any, int]]
 
 
 def wrap_launcher(owner: Any, method: str, describe: Callable[..., tuple[str, Arguments]], is_generated: bool) -> None:
@@ -62,26 +61,25 @@ def wrap_launcher(owner: Any, method: str, describe: Callable[..., tuple[str, Ar
     agent.gtrace_note_framework()
 
 
-def wrap_trial(owner: Any, method: str) -> None:
+def wrap_trial(owner: Any, method: str, count: Function = agent.gtrace_count_trials) -> None:
     measure = getattr(owner, method)
 
     @functools.wraps(measure)
     def unwatched(*arguments: Any, **options: Any) -> Any:
-        agent.gtrace_count_trials(1)
+        count(1)
         try:
             return measure(*arguments, **options)
         finally:
-            agent.gtrace_count_trials(-1)
+            count(-1)
 
     setattr(owner, method, unwatched)
 
 
 def describe_triton(kernel: Any, /, *arguments: Any, **options: Any) -> tuple[str, Arguments]:
     given = [*zip(kernel.arg_names, arguments), *options.items()]
-    return kernel.fn.__name__, [(name, value, UNKNOWN) for name, value in given]
+    return kernel.fn.__name__, [(name.encode(), value, UNKNOWN) for name, value in given]
 
 
-@functools.lru_cache(maxsize=4096)
 def inductor_usage(source: str, name: str, is_mutated: bool) -> int:
     if is_mutated or name.startswith("in_out_ptr") and f"tl.store({name} " not in source:
         return IN_PLACE
@@ -93,30 +91,32 @@ def inductor_usage(source: str, name: str, is_mutated: bool) -> int:
     return INPUT if name.startswith(("in_ptr", "ws_ptr", "sem_ptr")) else UNKNOWN
 
 
-def describe_inductor(tuner: Any, /, *arguments: Any, **_: Any) -> tuple[str, Arguments]:
-    def usage(name: str) -> int:
-        return inductor_usage(tuner.fn.src, name, name in tuner.mutated_arg_names and not name.startswith("in_out_ptr"))
+@functools.lru_cache(maxsize=4096)
+def inductor_parameters(source: str, names: tuple[str, ...], mutated: tuple[str, ...]) -> tuple[list[bytes], list[int]]:
+    usages = [inductor_usage(source, name, name in mutated and not name.startswith("in_out_ptr")) for name in names]
+    return [name.encode() for name in names], usages
 
-    parameters = zip(tuner.triton_meta["signature"], arguments)
-    return tuner.inductor_meta.get("kernel_name", ""), [(name, value, usage(name)) for name, value in parameters]
+
+def describe_inductor(tuner: Any, /, *arguments: Any, **_: Any) -> tuple[str, Arguments]:
+    names, usages = inductor_parameters(tuner.fn.src, tuple(tuner.triton_meta["signature"]), tuple(tuner.mutated_arg_names))
+    return tuner.inductor_meta.get("kernel_name", ""), zip(names, arguments, usages)
 
 
 def describe_numba(kernel: Any, /, args: Any, *_: Any, **__: Any) -> tuple[str, Arguments]:
     names = kernel.py_func.__code__.co_varnames
-    return kernel.py_func.__name__, [(name, value, UNKNOWN) for name, value in zip(names, args)]
+    return kernel.py_func.__name__, [(name.encode(), value, UNKNOWN) for name, value in zip(names, args)]
 
 
 def source_comments(origins: Iterable[Any]) -> list[str]:
     """A comment for each operation of a fused kernel, with its innermost line outside any installed package."""
-    found = []
+    found = set()
     for node in origins:
         frames = FRAME.findall(node.meta.get("stack_trace") or "")
         own = [frame for frame in frames if "-packages/" not in frame[0]] or frames
         if own and node.op == "call_function":
             operation = getattr(getattr(node.target, "_schema", None), "name", "operation")
-            name = operation.partition("::")[2]
-            found.append((RISKY.index(name) if name in RISKY else len(RISKY), operation, own[-1][1], own[-1][0]))
-    return [f"gtrace-line: {operation} {line} {path}" for _, operation, line, path in sorted(set(found))]
+            found.add(f"gtrace-line: {operation} {own[-1][1]} {own[-1][0]}")
+    return sorted(found)
 
 
 def wrap_comment(owner: Any, origins_of: Callable[..., Iterable[Any]]) -> None:
@@ -183,6 +183,35 @@ def hook_cupy(module: Any) -> None:
     type("Bounds", (module.cuda.MemoryHook,), members)().__enter__()
 
 
+def hook_jax(module: Any) -> None:
+    """XLA describes its launches itself, which xla.rs hears. It autotunes as it compiles."""
+    compile_module = module.compile_or_get_cached
+
+    @functools.wraps(compile_module)
+    def with_options(backend: Any, computation: Any, devices: Any, compile_options: Any, *more: Any, **named: Any) -> Any:
+        attempt = functools.partial(compile_module, backend, computation, devices, compile_options, *more, **named)
+        if backend.platform != "gpu":
+            return attempt()
+        given = compile_options.env_option_overrides
+        try:
+            compile_options.env_option_overrides = list((XLA_OPTIONS | dict(given)).items())
+            # A cached executable would have the lines of an older version of the user's file.
+            with module.config.compilation_cache_include_metadata_in_key(True):
+                return attempt()
+        except Exception as error:  # noqa: BLE001
+            refusal = error
+        finally:
+            compile_options.env_option_overrides = given
+        executable = attempt()
+        remark("XLA", refusal)
+        return executable
+
+    if agent.gtrace_scans():
+        module.compile_or_get_cached = with_options
+    wrap_trial(module, "backend_compile_and_load", agent.gtrace_count_compilers)
+    agent.gtrace_note_framework()
+
+
 def hide_from_dynamo(module: Any) -> None:
     """After a graph break, torch.compile would compile these wrappers as if they were the user's code."""
     functions = [getattr(value, "__wrapped__", value) for value in globals().values() if callable(value)]
@@ -201,6 +230,7 @@ HOOKS: dict[str, Callable[[Any], None]] = {
     "torch._inductor.runtime.triton_heuristics": hook_inductor,
     "torch._inductor.runtime.benchmarking": hook_benchmarkers,
     "cupy": hook_cupy,
+    "jax._src.compiler": hook_jax,
     "numba.cuda.dispatcher": lambda module: wrap_launcher(module._Kernel, "launch", describe_numba, False),
 }
 

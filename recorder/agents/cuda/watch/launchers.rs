@@ -10,7 +10,7 @@ use super::torch_library::Tensor;
 use crate::protocol::watch::{Author, NumberKind, TensorView, Usage};
 use crate::{driver, interpreter, link};
 
-/// Whether the script has wrapped a framework whose launches have tensors.
+/// Whether the program uses a framework, other than PyTorch, whose launches have tensors.
 static HAS_FRAMEWORK: AtomicBool = AtomicBool::new(false);
 
 thread_local!(static ARGUMENTS: RefCell<Vec<Argument>> = const { RefCell::new(Vec::new()) });
@@ -47,8 +47,8 @@ extern "C" fn gtrace_scans() -> bool {
     settings::get().scans
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn gtrace_note_framework() {
+#[unsafe(export_name = "gtrace_note_framework")]
+pub extern "C" fn note_framework() {
     HAS_FRAMEWORK.store(true, Ordering::Relaxed);
 }
 
@@ -113,4 +113,9 @@ extern "C" fn gtrace_close() {
 #[unsafe(no_mangle)]
 extern "C" fn gtrace_count_trials(change: i32) {
     scopes::count_trials(change);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gtrace_count_compilers(change: i32) {
+    scopes::count_compilers(change);
 }

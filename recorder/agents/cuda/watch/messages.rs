@@ -80,6 +80,23 @@ messages! {
         Inductor {},
         /// A kernel that the user wrote, in Triton or Numba.
         User {},
+        /// The thunk of XLA's that has this id.
+        Xla { thunk: u32 },
+    }
+
+    /// The registered strings of the annotations that XLA gives a thunk and its module.
+    pub struct ThunkText {
+        pub own: Vec<String>,
+        pub module: Vec<String>,
+    }
+
+    /// One piece of a program that XLA has compiled.
+    pub struct Thunk {
+        pub id: u32,
+        pub name: String,
+        pub program: Option<String>,
+        /// The tensors that its kernel's first arguments point to, with no addresses. Elements of unknown size have size 0.
+        pub arguments: Vec<TensorView>,
     }
 
     /// An operation as it is known at its first launch.
@@ -105,6 +122,8 @@ messages! {
         pub tensors: Vec<TensorView>,
         /// How many scans of its outputs will come.
         pub scans: u32,
+        /// Whether there are any, and they come right after its launches in the same stream.
+        pub is_scanned_in_line: bool,
     }
 
     /// One NaN or infinity in a tensor.

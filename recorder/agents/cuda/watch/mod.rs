@@ -1,7 +1,7 @@
 //! Watches the program's frameworks, so that each launch has its operation, its tensors and the user's line, and scans
 //! what each operation wrote. It changes no launch, and waits for none.
 //!
-//! `torch` and `launchers` open a scope for each operation, and `scopes` gives a launch to the innermost. The
+//! `torch`, `launchers` and `xla` open a scope for each operation, and `scopes` gives a launch to the innermost. The
 //! `operation` then queues `jobs` for the `scanner`, whose `results` go to the recorder. `captures` repeats all that for
 //! each run of a graph.
 
@@ -22,8 +22,10 @@ mod spans;
 mod torch;
 mod torch_layout;
 mod torch_library;
+mod xla;
 
 pub use captures::{Captured, Replay};
+pub use operation::note_launch;
 pub use scanner::is_scan;
 pub use scopes::{note_free, place};
 
@@ -67,14 +69,20 @@ pub fn before_wait() {
 }
 
 /// Says where a launch that is about to go into a stream comes from. It may queue a scan of the launch's inputs first.
-pub fn before_launch(stream: &Stream) -> Origin {
+pub fn before_launch(stream: &Stream, arguments: &dyn Fn() -> Vec<Vec<u8>>) -> Origin {
     if link::is_closed() {
         return Origin::default();
     }
     if !stream.current {
         return scopes::place(true);
     }
-    scopes::locate(&Launching { stream: stream.handle, is_captured: false, scanner: scanner_of(stream.context) }).0
+    scopes::locate(&Launching {
+        stream: stream.handle,
+        arguments,
+        is_captured: false,
+        scanner: scanner_of(stream.context),
+    })
+    .0
 }
 
 /// Tells the recorder which blocks of a framework's pool the next launch is given, if no operation gives its tensors.
@@ -90,17 +98,20 @@ pub fn report_pointers(link: &mut Link, origin: &Origin, arguments: &[Vec<u8>]) 
 /// recorder follows NaNs from tensor to tensor.
 pub fn before_copy(stream: impl FnOnce() -> Option<Stream>) {
     if let Some(stream) = scopes::is_copying().then(stream).flatten().filter(|stream| stream.current) {
-        scopes::add_copy(&Launching { stream: stream.handle, is_captured: false, scanner: scanner_of(stream.context) });
+        let scanner = scanner_of(stream.context);
+        note_launch(stream.handle);
+        scopes::add_copy(&Launching { stream: stream.handle, arguments: &Vec::new, is_captured: false, scanner });
     }
 }
 
 /// Makes a launch into a stream that may be being captured, and remembers where its node comes from.
-pub fn capture(stream: u64, grid: [u32; 3], launch: impl FnOnce() -> u32) -> u32 {
+pub fn capture(stream: u64, grid: [u32; 3], arguments: &dyn Fn() -> Vec<Vec<u8>>, launch: impl FnOnce() -> u32) -> u32 {
     if link::is_closed() || queries::capture_of(stream).is_none() {
         return launch();
     }
+    note_launch(stream);
     let (origin, part) =
-        scopes::locate(&Launching { stream, is_captured: true, scanner: scanner_of(driver::context()) });
+        scopes::locate(&Launching { stream, arguments, is_captured: true, scanner: scanner_of(driver::context()) });
     let status = launch();
     if let Some(node) = queries::capture_of(stream).and_then(|capture| capture.last_node).filter(|_| status == 0) {
         Captured::remember(node, origin, part, grid);

@@ -34,7 +34,7 @@ impl Listed {
             Argument::Torch { tensor, name, usage } => TORCH.get()?.view(*tensor, device, name.clone(), *usage),
             Argument::Array(view) => Some(view.clone()),
         };
-        Inputs { device, views: self.arguments.iter().filter_map(view).collect(), operands: Vec::new() }
+        Inputs::of_kernel(self.arguments.iter().filter_map(view).collect(), device)
     }
 }
 
@@ -55,6 +55,10 @@ fn name_of(noun: &str, operand: &Operand) -> String {
 }
 
 impl Inputs {
+    pub fn of_kernel(views: Vec<TensorView>, device: i32) -> Self {
+        Self { device, views, operands: Vec::new() }
+    }
+
     pub fn of_operator(torch: &Torch, arguments: &[Operand], device: i32) -> Self {
         let view = |operand: &Operand| {
             Some((torch.view(operand.tensor, device, name_of("argument", operand), Usage::Input {})?, *operand))

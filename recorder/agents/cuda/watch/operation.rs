@@ -1,6 +1,6 @@
 //! An operation that has launched a kernel: tells the recorder of it, and has its tensors scanned.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::jobs::{Job, Role, has_floats, span};
@@ -15,7 +15,18 @@ const MAX_INDEX_TENSORS: usize = 6;
 /// The largest tensor that is scanned in case a kernel wrote it. A larger one is most often a cache or a weight.
 const MAX_UNKNOWN_BYTES: u64 = 256 << 20;
 
-/// What the recorder hears of an operation. A graph tells it again each time that it runs.
+/// Counts the launches of all threads.
+static LAUNCHES: AtomicU64 = AtomicU64::new(0);
+/// The stream of the latest launch, if a scan has been queued right behind that launch; else 0.
+static SCANNED_STREAM: AtomicU64 = AtomicU64::new(0);
+
+/// Notes a launch of any kind. Says whether it comes right after a scan in its stream, which then serves as its mark.
+pub fn note_launch(stream: u64) -> bool {
+    LAUNCHES.fetch_add(1, Ordering::Relaxed);
+    SCANNED_STREAM.swap(0, Ordering::Relaxed) == stream
+}
+
+/// What the recorder hears of an operation. A graph tells it again each time that it runs; only then are the tensors kept.
 pub struct Story {
     pub start: OperationStart,
     /// The end, and how many launches come before it.
@@ -31,6 +42,8 @@ pub struct Operation {
     pub launches: usize,
     /// The stream of its launches; `None` if they were in several.
     pub stream: Option<u64>,
+    /// The count of [`LAUNCHES`] at its latest launch.
+    latest_launch: u64,
 }
 
 fn next_id() -> u32 {
@@ -89,15 +102,17 @@ impl Operation {
         let id = next_id();
         let mut start = OperationStart { id, name, author, enclosing, is_backward, tensors, scans: jobs.len() as u32 };
         if !is_captured {
-            tell(WatchNotice::Began { start: start.clone() });
+            let tensors = std::mem::take(&mut start.tensors);
+            tell(WatchNotice::Began { start: OperationStart { tensors, ..start.clone() } });
         }
         start.scans -= scanner.map_or(0, |scanner| queue(scanner, stream, id, &jobs, false, is_captured));
         let story = Arc::new(Story { start, end: OnceLock::new(), scanner });
-        Self { story, is_captured, launches: 0, stream: Some(stream) }
+        Self { story, is_captured, launches: 0, stream: Some(stream), latest_launch: 0 }
     }
 
     pub fn add_launch(&mut self, stream: u64) {
         self.launches += 1;
+        self.latest_launch = LAUNCHES.load(Ordering::Relaxed);
         self.stream = self.stream.filter(|known| *known == stream);
     }
 
@@ -106,14 +121,19 @@ impl Operation {
         let (id, target) = (self.story.start.id, self.story.scanner.zip(stream));
         let mut jobs = target.map(|_| output_jobs(&tensors)).unwrap_or_default();
         let sources = source_jobs(&tensors, MOST_JOBS.saturating_sub(jobs.len())).filter(|_| has_live_inputs);
-        let mut end = OperationEnd { id, tensors, scans: jobs.len() as u32 };
+        let is_latest = self.latest_launch == LAUNCHES.load(Ordering::Relaxed);
+        let is_scanned_in_line = !jobs.is_empty() && stream == self.stream && is_latest;
+        let mut end = OperationEnd { id, tensors, scans: jobs.len() as u32, is_scanned_in_line };
         if !self.is_captured {
-            tell(WatchNotice::Ended { end: end.clone() });
+            tell(WatchNotice::Ended { end: OperationEnd { tensors: std::mem::take(&mut end.tensors), ..end } });
         }
         if let Some((scanner, stream)) = target.filter(|_| !jobs.is_empty()) {
             jobs.extend(sources.iter().flatten());
             for part in jobs.chunks(MOST_JOBS) {
                 end.scans -= queue(scanner, stream, id, part, sources.is_some(), self.is_captured);
+            }
+            if is_scanned_in_line && end.scans > 0 && !self.is_captured {
+                SCANNED_STREAM.store(stream, Ordering::Relaxed);
             }
         }
         let _ = self.story.end.set((end, self.launches));

@@ -1,17 +1,17 @@
-//! What each thread is in the middle of: operators, kernels that Python is launching, and nodes of a backward pass.
+//! What each thread is in the middle of: operators, kernels that Python is launching, thunks, and nodes of a backward pass.
 //! A launch belongs to the innermost of them.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 
 use super::operands::{self, Inputs};
 use super::operation::{Description, Operation, Story};
 use super::scanner::Scanner;
 use super::torch_library::{Operand, Record, TORCH};
-use super::{labels, native_stack, python_stack};
+use super::{labels, native_stack, python_stack, xla};
 use crate::driver::driver;
-use crate::protocol::watch::{Author, NONE, Origin};
+use crate::protocol::watch::{Author, NONE, Origin, Thunk};
 
 /// A node of the backward pass.
 pub struct Backward {
@@ -28,6 +28,7 @@ pub enum Source {
     },
     /// The agent's wrapper of a launcher in Python.
     Launcher(operands::Listed),
+    Thunk(Arc<Thunk>),
     Backward(Backward),
 }
 
@@ -48,6 +49,9 @@ struct Begun {
 /// Counts the times that the program has given memory back to the driver.
 static FREES: AtomicU64 = AtomicU64::new(0);
 
+/// How many threads are in a compiler that autotunes on threads of its own.
+static COMPILERS: AtomicI32 = AtomicI32::new(0);
+
 thread_local! {
     static SCOPES: RefCell<Vec<Scope>> = const { RefCell::new(Vec::new()) };
     /// How many autotuners' trials this thread is in.
@@ -60,7 +64,7 @@ impl Scope {
     }
 
     /// Its operation as the first launch finds it, if it is one.
-    fn describe(&self, device: i32) -> Option<(String, Author, Inputs)> {
+    fn describe(&self, launching: &Launching, device: i32) -> Option<(String, Author, Inputs)> {
         match &self.source {
             // If Python has run since the operator began, its tensors may be subclasses that only Python can describe.
             Source::Operator { inputs, python_frame } if *python_frame == python_stack::innermost_frame() => {
@@ -70,6 +74,12 @@ impl Scope {
                 Some((name.to_owned(), author, Inputs::of_operator(torch, inputs, device)))
             }
             Source::Launcher(listed) => Some((listed.name.clone(), listed.author, listed.inputs(device))),
+            Source::Thunk(thunk) => {
+                let name =
+                    thunk.program.iter().fold(thunk.name.clone(), |name, program| format!("{name} in {program}"));
+                let tensors = xla::tensors(thunk, &(launching.arguments)());
+                Some((name, Author::Xla { thunk: thunk.id }, Inputs::of_kernel(tensors, device)))
+            }
             _ => None,
         }
     }
@@ -114,7 +124,7 @@ pub fn open(scope: Scope) {
     });
 }
 
-/// Closes the innermost scope of an operator or, with no record, of a launcher.
+/// Closes the innermost scope of an operator or, with no record, of a launcher or a thunk.
 pub fn close(record: Option<Record>) {
     let scope = with_scopes(|scopes| Some(scopes.remove(scopes.iter().rposition(|scope| scope.record == record)?)));
     scope.into_iter().for_each(Scope::end);
@@ -137,13 +147,25 @@ pub fn count_trials(change: i32) {
     TRIALS.set(TRIALS.get() + change);
 }
 
+/// Enters a compiler with 1, and leaves it with -1. Meanwhile, the launches of threads that are not Python's are trials.
+pub fn count_compilers(change: i32) {
+    count_trials(change);
+    COMPILERS.fetch_add(change, Ordering::Relaxed);
+}
+
+pub fn is_in_trial() -> bool {
+    TRIALS.get() > 0 || COMPILERS.load(Ordering::Relaxed) > 0 && python_stack::innermost_frame() == 0
+}
+
 pub fn note_free() {
     FREES.fetch_add(1, Ordering::Relaxed);
 }
 
 /// A launch that this thread is about to make into a stream of its current context.
-pub struct Launching {
+pub struct Launching<'a> {
     pub stream: u64,
+    /// Reads the bytes of each argument.
+    pub arguments: &'a dyn Fn() -> Vec<Vec<u8>>,
     pub is_captured: bool,
     pub scanner: Option<&'static Scanner>,
 }
@@ -157,7 +179,7 @@ fn join(scopes: &mut [Scope], launching: &Launching) -> Option<Part> {
     if scope.begun.is_none() {
         let mut device = 0i32;
         driver!(cuCtxGetDevice(&raw mut device)).ok()?;
-        let (name, author, mut inputs) = scope.describe(device)?;
+        let (name, author, mut inputs) = scope.describe(launching, device)?;
         let node = innermost_backward(outer).map(|backward| backward.node.clone());
         let (is_backward, mut enclosing) = (node.is_some(), node);
         if let Some((torch, (caller, arguments))) = TORCH.get().filter(|_| !is_backward).zip(scope.caller_among(outer))
@@ -184,7 +206,7 @@ pub fn is_in_operator() -> bool {
 /// Whether this thread's innermost scope is PyTorch's operator for copying.
 pub fn is_copying() -> bool {
     let record = TORCH.get().and_then(|torch| Some((torch, with_scopes(|scopes| scopes.last()?.record)?)));
-    TRIALS.get() == 0 && record.is_some_and(|(torch, record)| torch.name(record) == "aten::copy_")
+    !is_in_trial() && record.is_some_and(|(torch, record)| torch.name(record) == "aten::copy_")
 }
 
 /// Begins the innermost scope's operation, though what it queues is no launch.
@@ -198,19 +220,12 @@ pub fn place(has_native_stack: bool) -> Origin {
     let python_stack = python_stack::id();
     let needs_native_stack = has_native_stack || python_stack == NONE && forward_stack == NONE;
     let native_stack = if needs_native_stack { native_stack::id() } else { NONE };
-    Origin {
-        native_stack,
-        python_stack,
-        forward_stack,
-        operation: NONE,
-        label: labels::id(),
-        is_trial: TRIALS.get() > 0,
-    }
+    Origin { native_stack, python_stack, forward_stack, operation: NONE, label: labels::id(), is_trial: is_in_trial() }
 }
 
 /// Where a launch comes from.
 pub fn locate(launching: &Launching) -> (Origin, Option<Part>) {
-    let part = if TRIALS.get() > 0 { None } else { with_scopes(|scopes| join(scopes, launching)) };
+    let part = if is_in_trial() { None } else { with_scopes(|scopes| join(scopes, launching)) };
     let start = part.as_ref().map(|(story, _)| &story.start);
     // The machine code of a framework says nothing that its operation does not.
     let origin = place(start.is_none_or(|start| start.author == Author::Extension {}));

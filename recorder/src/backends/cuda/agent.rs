@@ -1,14 +1,16 @@
 //! The recorder's end of the conversation with an agent that is waiting for orders.
 
 use std::ffi::OsStr;
+use std::io::{self, BufReader};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use gtrace_format::model::Dim3;
 
 use super::protocol::{Container, Order, Reply, Stream};
-use crate::wire::Connection;
+use crate::wire::{self, Connection, Field};
 
 /// An order that could not be carried out.
 #[derive(Debug, thiserror::Error)]
@@ -49,12 +51,28 @@ pub struct Function {
     pub cluster: Dim3,
 }
 
-pub struct Agent<'a>(pub &'a mut Connection);
+pub struct Agent<'a> {
+    connection: &'a mut Connection,
+    /// A job sends several notices for each launch, and the agent waits while they are not read.
+    input: BufReader<UnixStream>,
+}
 
-impl Agent<'_> {
+impl<'a> Agent<'a> {
+    pub fn new(connection: &'a mut Connection) -> io::Result<Self> {
+        Ok(Self { input: BufReader::with_capacity(1 << 20, connection.0.try_clone()?), connection })
+    }
+
+    pub fn receive<T: Field>(&mut self) -> io::Result<T> {
+        wire::receive(&mut self.input)
+    }
+
+    pub fn send(&mut self, order: &Order) -> io::Result<()> {
+        self.connection.send(order)
+    }
+
     pub fn order(&mut self, order: &Order) -> Result<Reply, Refusal> {
-        self.0.send(order)?;
-        let reply: Reply = self.0.receive()?;
+        self.send(order)?;
+        let reply: Reply = self.receive()?;
         if reply.error.is_empty() {
             return Ok(reply);
         }

@@ -160,6 +160,14 @@ impl Streams {
         self.await_event(0, None);
     }
 
+    /// Notes that a launch has ended, and so has all that came before it in its stream.
+    pub fn end_launch(&mut self, stream: Stream, number: LaunchNumber) {
+        let is_it = |(_, work): &&(u64, Work)| work.launch.as_ref().is_some_and(|launch| launch.number == number);
+        if let Some((ticket, _)) = self.queues.get(&key(stream)).and_then(|queue| queue.work.iter().find(is_it)) {
+            self.end(&Clock::from_iter([(key(stream), *ticket)]));
+        }
+    }
+
     /// How much work has been queued in all.
     pub fn queued(&self) -> u64 {
         self.tickets

@@ -77,6 +77,7 @@ struct Process<'scope, 'a> {
 /// Records one process, until its connection closes.
 pub fn serve(session: &Session, sink: &Sink, connection: &mut Connection, pid: u32) -> Result<(), Error> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut agent = Agent::new(connection).map_err(Error::system("read from an agent"))?;
     std::thread::scope(|scope| {
         let mut process = Process {
             scope,
@@ -99,9 +100,9 @@ pub fn serve(session: &Session, sink: &Sink, connection: &mut Connection, pid: u
             said: FxHashSet::default(),
             epoch: (0, 0),
         };
-        while let Ok(notice) = connection.receive() {
-            if let Some(order) = process.hear(notice, &mut Agent(connection)) {
-                let _ = connection.send(&order);
+        while let Ok(notice) = agent.receive() {
+            if let Some(order) = process.hear(notice, &mut agent) {
+                let _ = agent.send(&order);
             }
         }
         process.read_last_notes(0);
@@ -190,16 +191,33 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
                     ring.shared.fault.get_or_init(|| status);
                 }
                 self.read_last_notes(context);
+                let suspects = self.watcher.narrow(self.streams.suspects(context));
                 self.watcher.close_runs();
-                blame(self.sink, status, &self.streams.suspects(context));
+                blame(self.sink, status, &suspects);
                 return Some(PLAIN);
             }
             Notice::Starting {} => return Some(Order::Watch { settings: self.watcher.settings() }),
+            Notice::Thunk { text } => {
+                let thunk = self.watcher.thunk(&text);
+                if thunk.is_none() {
+                    let message =
+                        "XLA does not describe its launches as gtrace expects, so they lack their tensors and lines";
+                    self.say_once(message.to_owned(), message.to_owned());
+                }
+                return Some(thunk.map_or(PLAIN, |thunk| Order::Thunk { thunk }));
+            }
             // After the event the program gets no answer, and so waits to be ended.
             Notice::Watched { notice: WatchNotice::Observing {} } => {
                 return (!self.watcher.has_triggered()).then_some(PLAIN);
             }
-            Notice::Watched { notice } => self.watcher.hear(notice),
+            Notice::Watched { notice } => {
+                if let WatchNotice::Scanned { scan } = &notice
+                    && let Some((stream, launch)) = self.watcher.ended_by(scan)
+                {
+                    self.streams.end_launch(stream, launch);
+                }
+                self.watcher.hear(notice);
+            }
             Notice::Exiting {} if self.watcher.has_triggered() => {}
             Notice::Exiting {} => {
                 self.wait_for_flights();

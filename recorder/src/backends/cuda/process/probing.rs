@@ -14,7 +14,6 @@ use crate::backends::cuda::agent::{Agent, Refusal};
 use crate::backends::cuda::kernels::{Made, Prober, Study};
 use crate::backends::cuda::modules::Skip;
 use crate::backends::cuda::notes::{Finding, Notes};
-use crate::backends::cuda::protocol::watch::Author;
 use crate::backends::cuda::protocol::{LaunchCall, Order, TwinLaunch};
 use crate::backends::cuda::twin::Probe;
 use crate::frameworks::causes::Stored;
@@ -97,7 +96,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         self.watcher.run_of(call).map_or_else(Operation::default, |run| Operation {
             tensors: run.tensors.clone(),
             is_backward: run.is_backward,
-            is_scanned: matches!(run.author, Author::Aten {} | Author::Inductor {}),
+            is_scanned: run.is_scanned,
         })
     }
 

@@ -4,20 +4,23 @@
 pub mod arguments;
 mod places;
 mod tensors;
+mod thunks;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use gtrace_format::container::Record;
-use gtrace_format::model::HostFrame;
 use gtrace_format::model::{
-    Anomaly, Digest, Launch, Occurrences, Operands, QueueId, Snapshot, Space, Stamp, Subject, Tensor, Trigger,
+    Anomaly, Digest, HostFrame, Launch, LaunchNumber, Occurrences, Operands, QueueId, Snapshot, Space, Stamp, Subject,
+    Tensor, Trigger,
 };
 use rustc_hash::FxHashMap;
 
 use self::places::Places;
-use super::protocol::watch::Origin;
-use super::protocol::watch::{Author, NONE, OperationEnd, OperationStart, Scan, WatchNotice, WatchSettings};
+use self::thunks::Thunks;
+use super::protocol::watch::{
+    Author, NONE, OperationEnd, OperationStart, Origin, Scan, Thunk, ThunkText, WatchNotice, WatchSettings,
+};
 use super::protocol::{LaunchCall, Stream};
 use crate::frameworks::causes::{self, Causes, Manner};
 use crate::frameworks::pytorch;
@@ -26,7 +29,14 @@ use crate::{Session, Sink};
 /// One run of an operation, until all its scans have come.
 pub struct Run {
     name: Arc<str>,
-    pub author: Author,
+    /// Whether the scans of its outputs show all that tests of its stores would.
+    pub is_scanned: bool,
+    /// The id of its thunk, if it is one of XLA's.
+    thunk: Option<u32>,
+    /// Whether its launches, the scans of its outputs and the stream's later work run strictly in that order.
+    is_in_line: bool,
+    /// The stream of its last launch.
+    stream: Stream,
     manner: Manner,
     pub is_backward: bool,
     /// Whether it began during a pause, so that its scans count for nothing. A graph runs them all the same.
@@ -45,6 +55,7 @@ pub struct Watcher<'a> {
     session: &'a Session,
     sink: &'a Sink,
     places: Places,
+    thunks: Thunks,
     queues: FxHashMap<(u64, u64), QueueId>,
     /// The runs of each operation, oldest first. Only an operation in a graph has several.
     runs: FxHashMap<u32, VecDeque<Run>>,
@@ -63,6 +74,7 @@ impl<'a> Watcher<'a> {
             session,
             sink,
             places: Places::new(pid),
+            thunks: Thunks::default(),
             queues,
             runs,
             pointed: None,
@@ -86,6 +98,31 @@ impl<'a> Watcher<'a> {
     /// Whether the event that `--until` names has happened, so that the program is about to be ended.
     pub fn has_triggered(&self) -> bool {
         self.has_triggered
+    }
+
+    /// What the agent is to know of one of XLA's thunks.
+    pub fn thunk(&mut self, text: &ThunkText) -> Option<Thunk> {
+        self.thunks.add(text)
+    }
+
+    /// The launch that a scan which has just come shows to have ended, with its stream.
+    pub fn ended_by(&self, scan: &Scan) -> Option<(Stream, LaunchNumber)> {
+        let run = self.runs.get(&scan.operation)?.front().filter(|run| run.is_in_line && !scan.is_before)?;
+        Some((run.stream, run.launches.last()?.number))
+    }
+
+    /// Leaves out the launches that cannot have started before a fault, since they are behind a scan that never came.
+    pub fn narrow(&self, suspects: Vec<Arc<Launch>>) -> Vec<Arc<Launch>> {
+        let mut unfinished: FxHashMap<Option<QueueId>, LaunchNumber> = FxHashMap::default();
+        let runs = self.runs.values().flatten().filter(|run| run.has_ended && run.is_in_line);
+        for last in runs.filter_map(|run| run.launches.last()) {
+            let first = unfinished.entry(last.queue).or_insert(last.number);
+            *first = last.number.min(*first);
+        }
+        let may_have_run =
+            |launch: &&Arc<Launch>| unfinished.get(&launch.queue).is_none_or(|last| launch.number <= *last);
+        let left: Vec<_> = suspects.iter().filter(may_have_run).cloned().collect();
+        if left.is_empty() { suspects } else { left }
     }
 
     /// The operation that a launch which is being announced is part of.
@@ -119,10 +156,12 @@ impl<'a> Watcher<'a> {
     pub fn describe(&mut self, call: &LaunchCall, launch: Launch) -> Launch {
         let (place, is_new) = self.places.of(&call.origin);
         self.causes.has_gradient_scaler |= is_new && place.backtrace.iter().any(pytorch::is_gradient_scaler);
+        let thunk = self.run_of(call).and_then(|run| run.thunk);
+        let fused_lines = thunk.and_then(|thunk| self.thunks.fused_lines(thunk, &place.backtrace));
         Launch {
             queue: Some(self.queue(call.stream)),
             host_backtrace: place.backtrace,
-            fused_lines: place.fused_lines,
+            fused_lines: fused_lines.unwrap_or(place.fused_lines),
             operation: self.run_of(call).map(|run| run.name.clone()).unwrap_or_default(),
             label: self.label(call),
             ..launch
@@ -142,6 +181,8 @@ impl<'a> Watcher<'a> {
             // A launch that is made again is added again.
             run.launches.pop_if(|last| last.number == launch.number);
             run.launches.push(launch.clone());
+            run.is_in_line &= !call.is_in_branch;
+            run.stream = call.stream;
         }
     }
 
@@ -172,14 +213,21 @@ impl<'a> Watcher<'a> {
 
     fn began(&mut self, start: OperationStart) {
         let OperationStart { id, name, author, enclosing, is_backward, tensors, scans } = start;
+        let thunk = if let Author::Xla { thunk } = author { Some(thunk) } else { None };
         let manner = match author {
             Author::Aten {} => pytorch::manner_of(&name, enclosing.as_deref().unwrap_or_default()),
             Author::Inductor {} => Manner::Fused,
             Author::Extension {} | Author::User {} => Manner::Unknown,
+            Author::Xla { thunk } => {
+                self.thunks.manner(thunk).filter(|_| !tensors.is_empty()).unwrap_or(Manner::Unknown)
+            }
         };
         self.runs.entry(id).or_default().push_back(Run {
             name: enclosing.map_or(name.clone(), |enclosing| format!("{name} in {enclosing}")).into(),
-            author,
+            is_scanned: manner != Manner::Unknown,
+            thunk,
+            is_in_line: true,
+            stream: Stream::default(),
             manner,
             is_backward: is_backward || pytorch::unscales(&name),
             is_paused: self.sink.ledger.is_paused(),
@@ -191,10 +239,11 @@ impl<'a> Watcher<'a> {
         });
     }
 
-    fn ended(&mut self, OperationEnd { id, tensors, scans }: OperationEnd) {
+    fn ended(&mut self, OperationEnd { id, tensors, scans, is_scanned_in_line }: OperationEnd) {
         let Some(run) = self.runs.get_mut(&id).and_then(VecDeque::back_mut) else { return };
         run.tensors = tensors.into_iter().map(tensors::tensor).collect();
         run.awaited += scans;
+        run.is_in_line &= is_scanned_in_line;
         run.end(self.sink);
         self.retire(id);
     }

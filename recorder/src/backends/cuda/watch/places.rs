@@ -7,7 +7,7 @@ use gtrace_format::platform::{SourceFiles, is_own_host_file};
 use rustc_hash::FxHashMap;
 
 use crate::backends::cuda::protocol::watch::Origin;
-use crate::frameworks::inductor;
+use crate::frameworks::{inductor, likeliest_first};
 use crate::host_stack::HostStacks;
 use crate::source_files::Disk;
 
@@ -60,7 +60,7 @@ impl Places {
         let (own, forward) = (python(&origin.python_stack), python(&origin.forward_stack));
         let mut frames = self.symbols.describe(addresses, own);
         frames.extend(self.symbols.describe(&[], forward));
-        let fused_lines = self.see_through_inductor(&mut frames).into();
+        let fused_lines = likeliest_first(self.see_through_inductor(&mut frames));
         (self.known.entry(key).insert_entry(Place { backtrace: frames.into(), fused_lines }).get().clone(), true)
     }
 }
