@@ -8,6 +8,7 @@ mod frame;
 mod input;
 #[cfg(feature = "files")]
 mod output;
+#[cfg(feature = "files")]
 mod published;
 mod reader;
 mod record;
