@@ -15,7 +15,7 @@ use serde_json::{Value as Json, json};
 
 use crate::slice::{Selection, announce};
 
-/// The page with no trace in it. It is empty in a build for which scripts/build-page has not run.
+/// The page with no trace in it. It is empty in a build for whose sources scripts/build-page has not run.
 const VIEWER: &str = include_str!(concat!(env!("OUT_DIR"), "/viewer.html"));
 /// The place in the page for a trace.
 const SLOT: &str = "<!--trace-->";
@@ -101,6 +101,11 @@ fn write_report(args: &Args) -> anyhow::Result<()> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<u8> {
+    anyhow::ensure!(
+        env!("GTRACE_PAGE") != "stale",
+        "this gtrace was built without the page's WebAssembly module, since that had been built from other sources. \
+         In its source folder, run `scripts/build-page`, and then build gtrace again"
+    );
     anyhow::ensure!(
         VIEWER.starts_with(SIGNATURE),
         "this gtrace was built without the page's WebAssembly module. In its source folder, run \

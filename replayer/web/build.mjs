@@ -1,7 +1,7 @@
 // Usage: node build.mjs MODULE.wasm. Joins the module, the scripts and the styles into dist/viewer.html.
 
 import { createHash } from "node:crypto";
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { gzipSync } from "node:zlib";
 import { buildSync } from "esbuild";
@@ -50,8 +50,27 @@ const page = `<!doctype html><!--gtrace report-->
 </html>
 `;
 
-// An unchanged page is not written again, so that cargo has nothing to rebuild.
-const output = here("dist/viewer.html");
-if (!existsSync(output) || readFileSync(output, "utf8") !== page) {
-  writeFileSync(output, page);
+// The folders of the repository that the page is built from.
+const SOURCES = ["format/src", "replayer/engine/src", "replayer/commands/src"].concat(
+  ["src", "page", "views"].map((folder) => `replayer/web/${folder}`),
+);
+
+/** The sum of the FNV-1a hashes of the source files. build.rs computes the same, and leaves out a page that differs. */
+function digest() {
+  const folders = SOURCES.map((folder) => here(`../../${folder}`));
+  const files = folders.flatMap((folder) =>
+    readdirSync(folder, { recursive: true }).map((name) => `${folder}/${name}`),
+  );
+  const hashOf = (file) => readFileSync(file).reduce((hash, byte) => Math.imul(hash ^ byte, 0x01000193), 0x811c9dc5);
+  return files.filter((file) => /\.(rs|ts|css)$/.test(file)).reduce((sum, file) => (sum + hashOf(file)) >>> 0, 0);
 }
+
+/** An unchanged file is not written again, so that cargo has nothing to rebuild. */
+function update(name, text) {
+  if (!existsSync(here(name)) || readFileSync(here(name), "utf8") !== text) {
+    writeFileSync(here(name), text);
+  }
+}
+
+update("dist/viewer.html", page);
+update("dist/sources.txt", [digest(), ...SOURCES, ""].join("\n"));

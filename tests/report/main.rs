@@ -3,7 +3,6 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-use std::path::Path;
 use std::sync::Once;
 
 use support::{Folder, has_tool};
@@ -89,7 +88,7 @@ mod quick {
     fn a_build_writes_the_viewer_or_says_what_it_lacks() {
         let folder = Folder::with(&[]);
         let ran = folder.run("gtrace report --viewer -o viewer.html");
-        if Path::new(WEB).join("dist/viewer.html").exists() {
+        if env!("GTRACE_PAGE") == "current" {
             ran.exits(0).shows(&["wrote viewer.html"]);
             folder.ok("head -c 1000 viewer.html").shows(&["default-src 'none'"]);
         } else {
