@@ -54,6 +54,8 @@ struct Known {
     asked: Asked,
     /// Whether it was enabled when the client last heard of it.
     enabled: bool,
+    /// Whether the client has left it out of its list since a command disabled it, as it does one that is unticked.
+    is_unticked: bool,
 }
 
 /// The breakpoints that the client knows, by their numbers in the session, which are also their ids.
@@ -129,11 +131,16 @@ impl Adapter {
             let clients_line = asked.line;
             let line = clients_line.map(|line| self.client.own_line(line));
             asked.line = line.map(|line| edits.as_ref().map_or(line, |edits| edits.recorded_line(line)));
-            let kept = old.iter().position(|(_, known)| known.asked == asked).map(|index| old.remove(index).0);
-            answers.push(match kept.map_or_else(|| self.add(&group, &asked), Ok) {
+            let kept = old.iter().position(|(_, known)| known.asked == asked).map(|index| old.remove(index));
+            if let Some((number, _)) = kept.as_ref().filter(|(_, known)| known.is_unticked) {
+                self.interpreter.session.breakpoint_mut(*number)?.enabled = true;
+            }
+            answers.push(match kept.map_or_else(|| self.add(&group, &asked), |(number, _)| Ok(number)) {
                 Ok(number) => {
                     let enabled = self.session().breakpoint(number)?.enabled;
-                    self.breakpoints.known.insert(number, Known { list: group.clone(), asked, enabled });
+                    self.breakpoints
+                        .known
+                        .insert(number, Known { list: group.clone(), asked, enabled, is_unticked: false });
                     self.breakpoints.seen = self.breakpoints.seen.max(number);
                     self.describe(number, &group)?
                 }
@@ -145,8 +152,13 @@ impl Adapter {
                 },
             });
         }
-        for (number, _) in old {
-            self.interpreter.session.delete(number)?;
+        for (number, known) in old {
+            // It keeps its number, which `enable` needs.
+            if known.is_unticked || !known.enabled {
+                self.breakpoints.known.insert(number, Known { is_unticked: true, ..known });
+            } else {
+                self.interpreter.session.delete(number)?;
+            }
         }
         Ok(SetBreakpointsResponse { breakpoints: answers })
     }
@@ -245,7 +257,9 @@ impl Adapter {
             let source = self.files.source(&self.interpreter, &path);
             let Ok(file) = self.files.identify(self.session().trace(), &source) else { continue };
             let asked = Asked { line: Some(line), ..Asked::default() };
-            self.breakpoints.known.insert(id, Known { list: ClientList::File(file), asked, enabled: true });
+            self.breakpoints
+                .known
+                .insert(id, Known { list: ClientList::File(file), asked, enabled: true, is_unticked: false });
             self.breakpoints.seen = id;
             let breakpoint = Breakpoint {
                 id: Some(id.into()),

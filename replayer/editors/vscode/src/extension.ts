@@ -9,6 +9,7 @@ import { registerOrigin } from "./origin";
 import { registerSessions } from "./sessions";
 import { registerSources } from "./sources";
 import { registerCallStack } from "./stack";
+import { registerSwitches } from "./switches";
 import { activeSession, registerThreadsView } from "./threads";
 
 /** A command that sends the request of its name for the thread in view. */
@@ -28,6 +29,7 @@ export function activate(context: vscode.ExtensionContext): void {
     ...registerSessions(),
     ...registerSources(),
     ...registerCallStack(),
+    ...registerSwitches(),
     ...registerFindings(),
     ...registerOrigin(),
     ...registerThreadsView(context.extensionUri),

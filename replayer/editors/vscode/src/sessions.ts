@@ -6,7 +6,7 @@ import type { Destination } from "./requests";
 export interface AdapterEvent {
   session: vscode.DebugSession;
   event: string;
-  body?: { threadId?: number };
+  body?: { threadId?: number; reason?: string; breakpoint?: { id?: number; verified: boolean } };
 }
 
 const events = new vscode.EventEmitter<AdapterEvent>();

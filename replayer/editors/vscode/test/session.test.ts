@@ -159,6 +159,15 @@ test("disable and enable in the console reach the editor", async (t) => {
   }
 });
 
+test("a disabled breakpoint that the editor unticks keeps its number, and a tick enables it", async (t) => {
+  const client = await Client.at(t, "load");
+  const [set] = await client.breakAt(COLLATZ, { line: lineOf("keep") });
+  await client.value(`disable ${set!.id}`, "repl");
+  await client.breakAt(COLLATZ);
+  const [again] = await client.breakAt(COLLATZ, { line: lineOf("keep") });
+  assert.deepEqual([again?.id, again?.verified], [set!.id, true]);
+});
+
 test("up and down in the console make their frame the one that the editor shows", async (t) => {
   const client = await Client.at(t, "odd");
   const frameId = (await client.top()).id;

@@ -71,7 +71,10 @@ test("VS Code debugs the traces of a bug report", async (t) => {
 
   await part("up and disable in the console reach the editor", async () => {
     await typeInConsole(page, "disable");
-    await page.locator(".debug-breakpoints .codicon[class*=unverified]").waitFor();
+    const ticks = page.locator(".debug-breakpoints .breakpoint:has(.line-number) [role=checkbox]");
+    await ticks.and(page.locator("[aria-checked=false]")).waitFor();
+    await typeInConsole(page, "enable");
+    await ticks.and(page.locator("[aria-checked=true]")).waitFor();
     await typeInConsole(page, "up");
     await variable(page, "i", 70);
     await arrowAt(page, "@call");
