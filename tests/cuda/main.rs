@@ -19,6 +19,7 @@ mod streams;
 #[path = "../support/mod.rs"]
 mod support;
 mod thinning;
+mod triton;
 mod waiting;
 mod watching;
 mod writers;

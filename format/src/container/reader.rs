@@ -12,7 +12,7 @@ use crate::error::{Error, Result, at_most};
 use crate::migration::{self, RecordV1};
 use crate::model::{
     Crash, Dependency, Digest, Ending, Environment, Event, Launch, LaunchEnd, LaunchNumber, Level, Omission, Operands,
-    Outcome, Overlap, Program, ProgramId, Recording, Snapshot, Subject, Tensor, Tile, Transfer, Trigger, UnplacedFault,
+    Outcome, Overlap, Program, ProgramId, Recording, Snapshot, Subject, Tensor, Transfer, Trigger, UnplacedFault,
 };
 use crate::stream::bytes::{Input, word};
 
@@ -70,8 +70,6 @@ pub struct Trace {
     pub digests: Vec<Digest>,
     /// The event at which `--until` ended the program.
     pub trigger: Option<Trigger>,
-    /// The tiles of the programs.
-    pub tiles: Vec<Tile>,
     /// The copies and fills whose ends are known, in order.
     pub transfers: Vec<Transfer>,
     /// The waits of one queue's work for another's.
@@ -114,7 +112,6 @@ impl Trace {
             operands: BTreeMap::new(),
             digests: Vec::new(),
             trigger: None,
-            tiles: Vec::new(),
             transfers: Vec::new(),
             dependencies: Vec::new(),
             overlaps: Vec::new(),
@@ -203,7 +200,7 @@ impl Trace {
             }
             Record::Digest(digest) => self.digests.push(digest),
             Record::Trigger(trigger) => self.trigger = Some(trigger),
-            Record::Tile(tile) => self.tiles.push(tile),
+            Record::Tiles(id, tiles) => Arc::make_mut(self.programs.entry(id).or_default()).adopt(tiles),
             Record::Transfer(transfer) => self.transfers.push(transfer),
             Record::Dependency(dependency) => self.dependencies.push(dependency),
             Record::Overlap(overlap) => self.overlaps.push(overlap),
@@ -218,9 +215,8 @@ impl Trace {
             return Err(Error::Malformed("the index names a frame twice, or out of order"));
         }
         self.programs.values().try_for_each(|program| program.validate())?;
-        for tile in &self.tiles {
-            let dangling = Error::Dangling { table: "program", index: tile.program.0.into() };
-            self.programs.get(&tile.program).ok_or(dangling)?.check_tile(tile)?;
+        for program in self.programs.values() {
+            program.tiles.iter().try_for_each(|tiles| program.check_tiles(tiles))?;
         }
         for launch in self.launches.values() {
             if let Some(id) = launch.program.filter(|id| !self.programs.contains_key(id)) {

@@ -1,6 +1,8 @@
 //! Records: the facts of a trace other than its streams. Each is stored with a tag and a length, so that a reader can
 //! skip a kind of record, or the last fields of one, that a later gtrace added.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::budget::Budget;
@@ -9,7 +11,7 @@ use super::repeats::{RepeatedLaunch, RepeatedOperands};
 use crate::error::Result;
 use crate::model::{
     Crash, Dependency, Digest, Environment, Event, Launch, LaunchEnd, LaunchNumber, Operands, Outcome, Overlap,
-    Program, ProgramId, Recording, Snapshot, Source, Tile, Transfer, Trigger, UnplacedFault,
+    Program, ProgramId, Recording, Snapshot, Source, Tiles, Transfer, Trigger, UnplacedFault,
 };
 use crate::stream::bytes::{Input, put_section};
 
@@ -44,8 +46,8 @@ pub enum Record {
     Environment(Environment),
     /// The tensors of a launch.
     Operands(Operands),
-    /// A tile of a program.
-    Tile(Tile),
+    /// The tiles of an earlier program. The writer also makes this of a `Program` that has them.
+    Tiles(ProgramId, Arc<Tiles>),
     /// A copy or a fill, with both of its ends.
     Transfer(Transfer),
     /// An order between work in different queues.

@@ -53,6 +53,11 @@ impl<W: Write> Writer<W> {
     /// Adds a record. It reaches the output before the next chunks do.
     pub fn record(&mut self, record: &Record) -> Result<()> {
         self.shortener.shorten(record).as_ref().unwrap_or(record).put(&mut self.records);
+        if let Record::Program(id, program) = record
+            && let Some(tiles) = &program.tiles
+        {
+            Record::Tiles(*id, tiles.clone()).put(&mut self.records);
+        }
         if self.records.len() < RECORDS_FRAME_BYTES { Ok(()) } else { self.flush_records() }
     }
 

@@ -35,6 +35,12 @@ table_ids! {
     ScopeId,
     /// A row of [`Program::types`](super::Program::types).
     TypeId,
+    /// A row of [`Tiles::tiles`](super::Tiles::tiles).
+    TileId,
+    /// A row of [`Tiles::statements`](super::Tiles::statements).
+    StatementId,
+    /// A loop of the source that [`Tiles`](super::Tiles) describes.
+    LoopId,
 }
 
 /// A launch, counted from 1 in the order that the process made them, recorded or not.

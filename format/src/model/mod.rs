@@ -36,7 +36,9 @@ pub use digest::{Anomaly, Cause, Digest, Extremes, Occurrences, Subject, Trigger
 pub use event::{AllocationKind, Crash, Ending, Environment, Event, EventKind, Outcome, Recording, Snapshot, Source};
 pub use extent::{Capabilities, Level, Omission, ProgrammingModel};
 pub use fault::UnplacedFault;
-pub use ids::{FileId, FunctionId, InstructionId, LaunchNumber, ProgramId, ScopeId, TypeId, WarpIndex};
+pub use ids::{
+    FileId, FunctionId, InstructionId, LaunchNumber, LoopId, ProgramId, ScopeId, StatementId, TileId, TypeId, WarpIndex,
+};
 pub use lane_mask::LaneMask;
 pub use launch::{Argument, Backend, Dim3, Fault, HostFrame, Launch, LaunchEnd};
 pub use op::{
@@ -54,5 +56,5 @@ pub use symbols::{
 pub use tensor::{Dimension, Element, Operands, Tensor, TensorUse};
 pub use text::printable;
 pub(crate) use text::{clean, clean_all, clean_shared};
-pub use tile::Tile;
+pub use tile::{Branch, Cell, Content, Formula, Hold, LoopCopy, Sign, Signpost, Statement, Tile, TileVariable, Tiles};
 pub use time::{Stamp, Step};

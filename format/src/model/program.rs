@@ -1,11 +1,13 @@
 //! A program: the code that launches run, with its symbols, in flat tables that grow by appending.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::text::{clean, clean_all};
 use super::{
     Assembly, Class, Convention, FileId, FunctionId, Guard, HeapLayout, InstructionId, Op, Provider, Role, Scalar,
-    Scope, ScopeId, Slot, Space, Type, Variable,
+    Scope, ScopeId, Slot, Space, Tiles, Type, Variable,
 };
 
 /// A place in a source file.
@@ -149,6 +151,9 @@ pub struct Program {
     pub convention: Option<Convention>,
     /// The layout of a CPU process's heap, if that is known. The last part decides.
     pub heap: Option<HeapLayout>,
+    /// The variables of a kernel that is written for a whole block. A file has them in a record of their own.
+    #[serde(skip)]
+    pub tiles: Option<Arc<Tiles>>,
 }
 
 impl Program {

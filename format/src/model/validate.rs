@@ -2,9 +2,9 @@
 
 use super::{
     Addend, Axis, Bank, Class, ElementMap, Launch, Location, Op, Operand, Operation, Product, Program, Register,
-    Scalar, ScopeKind, Slot, SourceLine, Storage, Term, Tile, Type, TypeId, Variable,
+    Scalar, ScopeKind, Slot, SourceLine, Storage, Term, Type, TypeId, Variable,
 };
-use super::{Element, Tensor};
+use super::{Content, Element, Formula, Hold, Sign, Statement, Tensor, Tile, TileId, Tiles};
 use crate::error::{Error, Result, at_most, within};
 
 /// The most slots that a frame or a lane may have.
@@ -24,6 +24,50 @@ fn check_width(bytes: u8) -> Result<()> {
 
 fn check_scalar(scalar: Scalar) -> Result<()> {
     require((1..=64).contains(&scalar.bits()), "a scalar is not 1 to 64 bits wide")
+}
+
+impl Tiles {
+    fn check_id(&self, id: TileId) -> Result<()> {
+        within("tile", id.index(), self.tiles.len())
+    }
+
+    fn check_tile(&self, tile: &Tile) -> Result<()> {
+        at_most("number of a tile's axes", tile.shape.len() as u64, 64)?;
+        require((1..=Tile::MAX_ELEMENTS).contains(&tile.count()), "a tile is empty, or too large")?;
+        tile.formula.inputs().into_iter().try_for_each(|input| self.check_id(input))?;
+        match &tile.formula {
+            Formula::Operand { operand: Operand::Slot(_) } => Err(Error::Malformed("a formula names a register")),
+            Formula::Operand { operand } => check_operand(*operand),
+            Formula::Load { bytes, .. } => check_width(*bytes),
+            Formula::Compute { operation, scalar, inputs } => {
+                require(inputs.len() == operation.arity(), "a formula has the wrong number of inputs")?;
+                check_operation(*operation, *scalar)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_statement(&self, index: usize, statement: &Statement) -> Result<()> {
+        let mut earlier = statement.previous.iter().chain(&statement.caller);
+        require(earlier.all(|id| id.index() < index), "a statement comes before one that leads to it")?;
+        statement.branches.iter().try_for_each(|branch| self.check_id(branch.condition))?;
+        statement.variables.iter().try_for_each(|variable| match variable.content {
+            Content::Numbers(tile, element) | Content::Pointers(tile, element) => {
+                self.check_id(tile).and(check_width(element.bytes().try_into().unwrap_or(0)))
+            }
+            Content::Unknown | Content::Text(_) => Ok(()),
+        })
+    }
+}
+
+fn check_operation(operation: Operation, scalar: Scalar) -> Result<()> {
+    check_scalar(scalar)?;
+    match operation {
+        Operation::Convert(from, _) => check_scalar(from),
+        Operation::Extract(bit) | Operation::Insert(bit) => require(bit < 64, "a field starts past bit 63"),
+        Operation::MultiplyWide => require(scalar.bits() <= 32, "a product is wider than 64 bits"),
+        _ => Ok(()),
+    }
 }
 
 impl Program {
@@ -105,29 +149,33 @@ impl Program {
         }
     }
 
-    /// Refuses a tile whose instruction or registers are not in this program.
-    pub(crate) fn check_tile(&self, tile: &Tile) -> Result<()> {
-        within("instruction", tile.instruction.index(), self.instructions.len())?;
-        let frame_slots = self.functions[self.instruction(tile.instruction).function.index()].frame_slots;
-        tile.slots.iter().try_for_each(|slot| self.check_slot(*slot, frame_slots))?;
-        let mut vectors = tile.bases.iter().flatten();
-        require(vectors.all(|vector| vector.len() == tile.shape.len()), "a tile's bases do not fit its shape")?;
-        check_scalar(tile.element)
+    /// Refuses tiles whose ids dangle, or whose instructions or registers are not in this program.
+    pub fn check_tiles(&self, tiles: &Tiles) -> Result<()> {
+        tiles.tiles.iter().try_for_each(|tile| tiles.check_tile(tile))?;
+        tiles.statements.iter().enumerate().try_for_each(|(index, it)| tiles.check_statement(index, it))?;
+        tiles.places.iter().flatten().try_for_each(|id| within("statement", id.index(), tiles.statements.len()))?;
+        let is_sorted = tiles.steps.is_sorted() && tiles.signposts.is_sorted_by_key(|signpost| signpost.instruction);
+        require(is_sorted, "the steps or the signposts of a kernel are out of order")?;
+        tiles.signposts.iter().try_for_each(|signpost| match &signpost.sign {
+            Sign::Hold(hold) => tiles.check_id(hold.tile).and(self.check_hold(hold)),
+            Sign::Iterate { .. } => Ok(()),
+        })
+    }
+
+    fn check_hold(&self, hold: &Hold) -> Result<()> {
+        let frame_slots = self.functions.first().map_or(0, |kernel| kernel.frame_slots);
+        check_scalar(Scalar::Unsigned(hold.bits))?;
+        hold.cells.iter().flatten().try_for_each(|cell| {
+            require(cell.shift < 64, "a field starts past bit 63")?;
+            self.check_operands(&[cell.operand], frame_slots)
+        })
     }
 
     fn check_op(&self, op: &Op, frame_slots: u32) -> Result<()> {
         op.destination().map_or(Ok(()), |slot| self.check_slot(slot, frame_slots))?;
         self.check_operands(&op.operands(), frame_slots)?;
         match op {
-            Op::Compute(_, recipe) => {
-                check_scalar(recipe.scalar)?;
-                match recipe.operation {
-                    Operation::Convert(from, _) => check_scalar(from),
-                    Operation::Extract(bit) | Operation::Insert(bit) => require(bit < 64, "a field starts past bit 63"),
-                    Operation::MultiplyWide => require(recipe.scalar.bits() <= 32, "a product is wider than 64 bits"),
-                    _ => Ok(()),
-                }
-            }
+            Op::Compute(_, recipe) => check_operation(recipe.operation, recipe.scalar),
             Op::Log(_, bytes) | Op::Check(_, bytes) => check_width(*bytes),
             Op::Access(access) => {
                 at_most("number of elements in an access", access.values.len() as u64, MAX_OPS)?;

@@ -85,7 +85,7 @@ unsafe fn bytes(address: u64, size: u64) -> Vec<u8> {
 }
 
 /// Whether the recorder wants compilers to give line info.
-fn wants_lines() -> bool {
+pub fn wants_lines() -> bool {
     link::lock()
         .is_some_and(|mut link| matches!(orders::ask(&mut link, &Notice::Compiling {}, None), Order::AddLines {}))
 }

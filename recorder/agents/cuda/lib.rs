@@ -32,6 +32,7 @@ mod queries;
 mod reporting;
 mod ring;
 mod streams;
+mod triton_names;
 mod unknown;
 mod watch;
 #[path = "../wire.rs"]

@@ -118,6 +118,8 @@ messages! {
         Compiling {},
         /// A compiler inside it made this machine code from these modules of PTX.
         Compiled { cubin: Vec<u8>, ptx: Vec<Vec<u8>> },
+        /// It is about to load a kernel of Triton's. `request` describes that in JSON, unless there is a `problem`.
+        TritonKernel { cubin: Vec<u8>, python: Vec<u8>, request: String, problem: String },
         /// It gave a compiler this source.
         Source { name: String, text: Vec<u8> },
         /// A stream of this context is about to get its first mark. Asks.

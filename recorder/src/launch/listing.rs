@@ -49,6 +49,7 @@ impl Listing {
             Record::Overlap(_) | Record::Transfer(_) | Record::Dependency(_) => {
                 return self.end.is_none() && !is_at_limit;
             }
+            Record::Tiles(..) => return !is_at_limit,
             Record::Operands(operands) => return !self.leaves_out(operands.launch),
             Record::Digest(digest) => return !self.leaves_out(digest.launch),
             Record::Event(event @ Event { stamp: Stamp::START, .. }) if self.leaves_out(event.launch) => {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gtrace_engine::values::{BUILT_IN_NAMES, Expression, Target, visible_variables};
+use gtrace_engine::values::{BUILT_IN_NAMES, Expression, Target};
 use gtrace_format::model::{ScopeKind, Type};
 
 use super::arguments::split_word;
@@ -28,14 +28,15 @@ impl Interpreter {
     pub(super) fn visible_names(&self) -> Vec<String> {
         let Ok(frame) = self.session.frame() else { return Vec::new() };
         let (program, context) = (frame.program(), frame.context());
-        let variables = visible_variables(program, frame.scope()).chain(&program.globals);
+        let variables = program.globals.iter();
         let enumerators = program.types.iter().flat_map(|ty| match ty {
             Type::Enumeration { enumerators, .. } => &enumerators[..],
             _ => &[],
         });
         let names = variables.map(|variable| &variable.name).chain(enumerators.map(|(name, _)| name));
         let dollars = context.registers().map(|register| &register.name).chain(context.convenience.variables.keys());
-        (names.chain(program.functions.iter().map(|function| &function.name)).cloned())
+        (context.locals().into_iter().map(|local| local.name().to_owned()))
+            .chain(names.chain(program.functions.iter().map(|function| &function.name)).cloned())
             .chain(dollars.map(|name| format!("${name}")))
             .chain((0..frame.launch().arguments.len()).map(|index| format!("$_arg{index}")))
             .chain(context.tensors.iter().map(|tensor| tensor.name.clone()).filter(|name| !name.contains(' ')))

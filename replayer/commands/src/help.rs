@@ -41,7 +41,7 @@ const TOPICS: &[(&str, &str, &str)] = &[
     (
         "lineinfo",
         "Kernels with no variables",
-        "Optimised kernels (`nvcc -lineinfo`, Triton) have lines but no variables; `nvcc -G` keeps the variables.\n\
+        "Optimised kernels (`nvcc -lineinfo`) have lines but no variables; `nvcc -G` keeps the variables.\n\
          Breakpoints, stepping, watchpoints on memory and `origin` work all the same. Conditions can use the ids, the\n\
          arguments `$_arg0`, `$_arg1` and so on, and the registers that `info values` names.\n  \
          break k.cu:12 if blockIdx.x == 1 && threadIdx.x == 5\n  \

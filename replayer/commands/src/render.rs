@@ -6,7 +6,7 @@ use gtrace_engine::analysis::watched::leading_anomaly;
 use gtrace_engine::notation::{Ink, coordinates, function_name, thread, triple};
 use gtrace_engine::session::{Frame, Threads};
 use gtrace_engine::timeline::LaneId;
-use gtrace_engine::values::{Target, Value};
+use gtrace_engine::values::Target;
 use gtrace_format::model::{Ending, HostFrame, LaneMask, Launch, LaunchNumber};
 
 use super::error::Result;
@@ -138,11 +138,9 @@ impl Interpreter {
 
     /// `f (x=1) at k.cu:12`, after the address if gdb would show it.
     pub(super) fn describe(&self, frame: &Frame, out: &Console) -> String {
-        let variables =
-            frame.function_scope().map_or(&[][..], |scope| &frame.program().scopes[scope.index()].variables);
-        let arguments = variables.iter().filter(|variable| variable.parameter).map(|variable| {
-            let value = Value::of_variable(variable, frame).show_briefly(frame, &self.style());
-            format!("{}={value}", out.paint(Ink::Variable, &variable.name))
+        let arguments = frame.context().locals().into_iter().filter(|local| local.is_parameter()).map(|argument| {
+            let value = argument.value(frame).show_briefly(frame, &self.style());
+            format!("{}={value}", out.paint(Ink::Variable, argument.name()))
         });
         let name = out.paint(Ink::Function, function_name(frame.function()));
         let mut text = format!("{name} ({})", arguments.collect::<Vec<_>>().join(", "));

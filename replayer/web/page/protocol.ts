@@ -40,6 +40,8 @@ export interface Variable {
   name: string;
   /** A large object has a cell only for the focused lane. */
   large: boolean;
+  /** So has a variable that belongs to the whole block. */
+  common: boolean;
   cells: { lane: number; text: string; changed: boolean; missing: boolean }[];
 }
 

@@ -1,4 +1,4 @@
-//! Lays numbers out in a grid for a heat map: a tensor of the launch, an array, or a value in each lane of the warp.
+//! Lays numbers out in a grid for a heat map: a tensor of the launch, a tile, an array, or a value in each lane of the warp.
 
 use gtrace_engine::analysis::Shown;
 use gtrace_engine::{MemoryAddress, Session, Style, ValueHandle};
@@ -9,6 +9,8 @@ use crate::{Error, Result};
 
 /// The most rows and columns of a grid that are read.
 const MAX_SIDE: u64 = 64;
+/// The same for a tile, all of which is at hand.
+const MAX_TILE_SIDE: u64 = 128;
 /// How many elements of a flat array go in a row.
 const WRAP_ELEMENTS: usize = 32;
 /// How many lanes go in a row.
@@ -64,16 +66,23 @@ fn of_lanes(session: &Session, expression: &str, type_name: &str) -> Result<Heat
     Ok(HeatMap { title: format!("{type_name} in each lane"), partial: false, rows: wrapped(all, WRAP_LANES) })
 }
 
-fn of_array(session: &Session, array: &ValueHandle, title: String, length: u64) -> Result<HeatMap> {
-    let rows = session.children(array, 0..length.min(MAX_SIDE))?;
+/// The last two dimensions of an array, at index 0 of the others, with at most `side` rows and columns.
+fn of_array(session: &Session, array: &ValueHandle, title: String, side: u64) -> Result<HeatMap> {
+    let length = session.describe(std::slice::from_ref(array), &Style::default())?.remove(0).child_count;
+    let rows = session.children(array, 0..length.min(side))?;
+    if let Some(plane) = rows.first().filter(|plane| plane.value.ty.axis_count() > 1) {
+        let mut map = of_array(session, plane, title, side)?;
+        map.rows.iter_mut().flatten().for_each(|cell| cell.label.insert_str(0, &plane.name));
+        return Ok(HeatMap { partial: map.partial || length > 1, ..map });
+    }
     let first = session.describe(&rows[..rows.len().min(1)], &Style::default())?.pop();
     let Some(width) = first.filter(|row| row.is_indexed).map(|row| row.child_count) else {
         let most = MAX_SIDE * MAX_SIDE;
         let all = cells(session, "", session.children(array, 0..length.min(most))?)?;
         return Ok(HeatMap { title, partial: length > most, rows: wrapped(all, WRAP_ELEMENTS) });
     };
-    let row = |row: &ValueHandle| cells(session, &row.name, session.children(row, 0..width.min(MAX_SIDE))?);
-    Ok(HeatMap { title, partial: length.max(width) > MAX_SIDE, rows: rows.iter().map(row).collect::<Result<_>>()? })
+    let row = |row: &ValueHandle| cells(session, &row.name, session.children(row, 0..width.min(side))?);
+    Ok(HeatMap { title, partial: length.max(width) > side, rows: rows.iter().map(row).collect::<Result<_>>()? })
 }
 
 /// The last two dimensions of a tensor, at index 0 of the others.
@@ -118,7 +127,8 @@ pub fn heat_map(session: &Session, expression: &str) -> Result<HeatMap> {
     let value = session.evaluate(session.frame()?.handle(), expression)?;
     let summary = session.describe(std::slice::from_ref(&value), &Style::default())?.remove(0);
     if summary.is_indexed {
-        of_array(session, &value, summary.type_name, summary.child_count)
+        let side = if session.frame()?.program().tiles.is_some() { MAX_TILE_SIDE } else { MAX_SIDE };
+        of_array(session, &value, summary.type_name, side)
     } else if value.value.ty.is_composite() {
         Err(Error::NotNumbers(expression.to_owned()))
     } else {
@@ -153,6 +163,12 @@ mod tests {
     #[test]
     fn an_array_of_arrays_keeps_its_rows() {
         assert_eq!(texts(&session(None), "*(int (*)[2][3]) starts"), ["1 2 3", "4 5 6"]);
+    }
+
+    #[test]
+    fn an_array_of_three_axes_shows_its_first_plane() {
+        let map = heat_map(&session(None), "*(int (*)[2][2][3]) starts").unwrap();
+        assert_eq!((map.partial, &*map.rows[1][2].label, &*map.rows[1][2].text), (true, "[0][1][2]", "6"));
     }
 
     #[test]

@@ -30,7 +30,7 @@ impl Locals {
                 let changed = self.now.has_changed(&self.before, index, lane);
                 json!({ "lane": lane, "text": text, "changed": changed, "missing": row.is_missing(lane) })
             };
-            json!({ "name": row.name, "large": row.large, "cells": row.cells.iter().map(cell).collect::<Json>() })
+            json!({ "name": row.name, "large": row.large, "common": row.is_common, "cells": row.cells.iter().map(cell).collect::<Json>() })
         };
         Ok(self.now.rows.iter().enumerate().map(row).collect())
     }

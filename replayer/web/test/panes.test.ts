@@ -105,3 +105,21 @@ test("the page fits 800 pixels, is light or dark, and needs no mouse", async (t)
   await page.getByRole("dialog").getByText("the same, backwards").waitFor();
   await tab.close();
 });
+
+test("a Triton tile is a heat map, whose squares have origins", async (t) => {
+  const tab = await Tab.open(await browser, report(folder(t), trace("triton/product")));
+  const { page } = tab;
+  await tab.type("tbreak triton_product.py:19");
+  await tab.type("continue");
+  await tab.click(page.getByLabel("Heat map of acc"));
+  const squares = page.locator(".grid i");
+  assert.equal(await squares.count(), 128 * 128);
+  const colours = await squares.evaluateAll((all) => all.map((square) => getComputedStyle(square).backgroundColor));
+  const odd = colours.flatMap((colour, index) => (colour === colours[0] ? [] : [index]));
+  assert.deepEqual(odd, [82 * 128 + 7]);
+  await squares.nth(odd[0]!).hover();
+  assert.equal(await page.locator(".readout").innerText(), "[82][7] = 95");
+  await tab.click(squares.nth(odd[0]!));
+  await page.getByText("A[210, 115] * B[115, 7]").first().waitFor();
+  await tab.close();
+});

@@ -97,3 +97,14 @@ fn any_keys_at_any_size_draw_and_never_fail() {
         }
     }
 }
+
+#[test]
+fn a_triton_kernels_variables_belong_to_the_block() {
+    let line = line_of("programs/cuda/triton_product.py", "store");
+    let rows = press(&mut open("triton/product", &[&format!("tbreak triton_product.py:{line}"), "run"]), "");
+    let lines: Vec<String> = rows.iter().map(|row| row.iter().map(Cell::symbol).collect()).collect();
+    for pattern in [r"\bacc +\[\[14, 14, 14, ", r"\brows +\[128, 129, ", r"^ K +112 +$"] {
+        let pattern = regex::Regex::new(pattern).unwrap();
+        assert!(lines.iter().any(|line| pattern.is_match(line)), "{pattern}\n{}", lines.join("\n"));
+    }
+}

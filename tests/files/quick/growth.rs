@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use gtrace_format::container::{Batch, Record};
 use gtrace_format::model::{
-    Dependency, Digest, Dimension, Element, Endpoint, HostFrame, InstructionId, Launch, LaunchNumber, Level, Operands,
-    Program, QueueId, Scalar, Slot, Step, Subject, Tensor, TensorUse, Tile, Transfer, TransferId, WarpIndex, Work,
+    Cell, Dependency, Digest, Dimension, Element, Endpoint, Formula, Hold, HostFrame, InstructionId, Launch,
+    LaunchNumber, Level, Operands, Program, QueueId, Scalar, Sign, Signpost, Slot, Step, Subject, Tensor, TensorUse,
+    Tile, TileId, Tiles, Transfer, TransferId, WarpIndex, Work,
 };
 use gtrace_format::{Trace, Writer};
 
@@ -27,10 +28,15 @@ fn with_records(more: &[Record]) -> Vec<u8> {
 }
 
 fn tile(slot: Slot) -> Record {
-    let (program, instruction) = (Default::default(), InstructionId(0));
-    let bases = [Vec::new(), (0..5).map(|bit| vec![1 << bit]).collect(), Vec::new()];
-    let (name, element) = ("acc".to_owned(), Scalar::Single);
-    Record::Tile(Tile { program, instruction, name, element, shape: vec![32], slots: vec![slot], bases })
+    let (instruction, cell) = (InstructionId(0), Cell { operand: slot.into(), shift: 0 });
+    let bases = [Vec::new(), (0..5).map(|bit| 1 << bit).collect(), Vec::new()];
+    let hold = Hold { tile: TileId(0), depth: 0, before: vec![instruction], bits: 32, cells: vec![Some(cell)], bases };
+    let tiles = Tiles {
+        tiles: vec![Tile { shape: vec![32], depth: 0, formula: Formula::None }],
+        signposts: vec![Signpost { instruction, sign: Sign::Hold(hold) }],
+        ..Tiles::default()
+    };
+    Record::Tiles(Default::default(), tiles.into())
 }
 
 #[test]
@@ -76,7 +82,8 @@ fn tensors_tiles_copies_and_the_host_have_their_places() {
     folder.ok("gtrace slice trace.gt --launch 1 -o part.gt");
     let part = Trace::open(&folder.path("part.gt")).unwrap();
     assert_eq!(Vec::from_iter(part.operands.into_values()), [operands(LaunchNumber::FIRST)]);
-    assert_eq!((part.tiles, part.transfers, part.dependencies), (trace.tiles, vec![transfer], vec![wait]));
+    assert_eq!((part.transfers, part.dependencies), (vec![transfer], vec![wait]));
+    assert!(part.programs == trace.programs && part.programs.values().any(|program| program.tiles.is_some()));
 }
 
 #[test]

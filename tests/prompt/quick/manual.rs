@@ -19,7 +19,8 @@ fn the_reference_is_the_prompts_own_help() {
 /// A block starts with the command line. Its lines of output must come in order; `...` in one stands for any text.
 #[test]
 fn the_transcripts_are_what_the_prompt_prints() {
-    let (text, varying) = (page("replaying.md"), Regex::new(r"0x[0-9a-f]{7,}|@\d+| +|(\\\.){3}").unwrap());
+    let (text, varying) =
+        (page("replaying.md") + &page("triton.md"), Regex::new(r"0x[0-9a-f]{7,}|@\d+| +|(\\\.){3}").unwrap());
     let loosen = |found: &regex::Captures| match &found[0][..1] {
         "0" => "0x[0-9a-f]+",
         "@" => r"@\d+",
@@ -28,7 +29,7 @@ fn the_transcripts_are_what_the_prompt_prints() {
     };
     let blocks: Vec<_> =
         text.split("```console\n$ gtrace replay ").skip(1).filter_map(|rest| rest.split("```").next()).collect();
-    assert!(blocks.len() >= 5);
+    assert!(blocks.len() >= 8);
     for (trace, transcript) in blocks.iter().filter_map(|block| block.split_once('\n')) {
         let commands: Vec<_> = transcript.lines().filter_map(|line| line.strip_prefix("(gtrace) ")).collect();
         let printed = transcript.lines().filter(|line| !line.starts_with("(gtrace) ") && !line.is_empty());

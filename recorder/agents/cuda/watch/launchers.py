@@ -18,9 +18,12 @@ FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 agent = ctypes.PyDLL(None)
 agent.gtrace_scans.restype = ctypes.c_bool
+agent.gtrace_triton_script.restype = ctypes.c_char_p
 agent.gtrace_set_block.argtypes = [ctypes.c_uint64, ctypes.c_uint64]
 agent.gtrace_add_tensor.argtypes = [ctypes.c_char_p, ctypes.c_uint64, ctypes.c_uint32]
 agent.gtrace_add_array.argtypes = [ctypes.c_char_p, ctypes.c_uint64, ctypes.c_char, ctypes.c_uint8, ctypes.c_char_p, ctypes.c_size_t]
+triton_names: dict[str, Any] = {}
+exec(compile(agent.gtrace_triton_script(), "<gtrace>", "exec"), triton_names)
 
 
 def add_argument(name: bytes, value: Any, usage: int) -> None:
@@ -160,6 +163,7 @@ def hook_graph_cache(module: Any) -> None:
 def hook_inductor(module: Any) -> None:
     wrap_launcher(module.CachingAutotuner, "run", describe_inductor, True)
     wrap_trial(module.CachingAutotuner, "bench")
+    triton_names["hook_inductor"](module)
 
 
 def hook_benchmarkers(module: Any) -> None:
@@ -214,14 +218,15 @@ def hook_jax(module: Any) -> None:
 
 def hide_from_dynamo(module: Any) -> None:
     """After a graph break, torch.compile would compile these wrappers as if they were the user's code."""
-    functions = [getattr(value, "__wrapped__", value) for value in globals().values() if callable(value)]
-    waiting = [function.__code__ for function in functions if getattr(function, "__globals__", None) is globals()]
+    functions = [getattr(value, "__wrapped__", value) for value in (*globals().values(), *triton_names.values()) if callable(value)]
+    waiting = [it.__code__ for it in functions if hasattr(it, "__code__") and it.__code__.co_filename == "<gtrace>"]
     while waiting:
         module.skip_code(code := waiting.pop())
         waiting += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
 
 
 HOOKS: dict[str, Callable[[Any], None]] = {
+    "triton.compiler.compiler": triton_names["hook_compiler"],
     "triton.runtime.jit": lambda module: wrap_launcher(module.JITFunction, "run", describe_triton, False),
     "triton.runtime.autotuner": lambda module: wrap_trial(module.Autotuner, "_bench"),
     "torch._dynamo.eval_frame": hide_from_dynamo,

@@ -2,7 +2,7 @@
 //!
 //! `process` answers the agent. `modules` holds what the program has loaded: `image` and `fatbin` find the PTX that the
 //! driver runs, or have `recover` do so, and `ptxas` its options. `isa::ptx` parses that, `lower` puts it in the trace's
-//! terms, `symbols` gives lines and variables, and `twin` rewrites it. `compiler` has the driver compile each twin
+//! terms, `symbols` and `triton` give lines and variables, and `twin` rewrites it. `compiler` has the driver compile each twin
 //! in the process of `rehearsal`, where `fusion` checks its rounding, and `kernels` loads it. `streams` knows what may
 //! still be running.
 //!
@@ -47,6 +47,7 @@ mod tensor_map;
 #[cfg(test)]
 mod tests;
 mod transfers;
+mod triton;
 mod twin;
 mod warp;
 mod watch;

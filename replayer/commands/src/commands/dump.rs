@@ -84,7 +84,9 @@ fn write_bytes(path: PathBuf, read: &KnownBytes) -> Result<()> {
 fn numpy(it: &mut Interpreter, text: &str, out: &mut Console) -> Result<()> {
     let (Request { wants_lanes, path, expression }, frame) = (Request::parse(text)?, it.session.frame()?);
     let ty = Expression::parse(expression)?.object(&frame)?.ty().clone();
-    let array = if wants_lanes || !ty.is_composite() && !frame.launch().native {
+    // A scalar of a kernel with tiles belongs to the whole block.
+    let is_of_lane = !ty.is_composite() && !frame.launch().native && frame.program().tiles.is_none();
+    let array = if wants_lanes || is_of_lane {
         it.session.read_array_of_lanes(expression)?
     } else {
         it.session.read_array(frame.handle(), expression)?

@@ -2,8 +2,8 @@
 
 use gtrace_engine::notation::{self, Ink};
 use gtrace_engine::session::Frame;
-use gtrace_engine::values::{Target, Value, visible_variables};
-use gtrace_format::model::{ProgrammingModel, Variable};
+use gtrace_engine::values::{Local, Target};
+use gtrace_format::model::ProgrammingModel;
 
 use super::apply::Flags;
 use crate::arguments::{self, split_word};
@@ -30,15 +30,17 @@ pub const GROUP: CommandGroup = CommandGroup { name: "stack", title: "The call s
     command("info stack", "[full] [N|-N]", backtrace, "The same as `backtrace`.").alias(&["s"]),
 ]};
 
-fn assignment(it: &Interpreter, variable: &Variable, frame: &Frame, out: &Console) -> String {
-    let value = Value::of_variable(variable, frame).show(frame, &it.style());
-    format!("{} = {value}", out.paint(Ink::Variable, &variable.name))
+fn assignment(it: &Interpreter, variable: Local, frame: &Frame, out: &Console) -> String {
+    let value = variable.value(frame).show(frame, &it.style());
+    format!("{} = {value}", out.paint(Ink::Variable, variable.name()))
 }
 
-/// Whether a backtrace leaves out a frame. SYCL wraps every kernel and every operation in layers of its headers.
+/// Whether a backtrace leaves out a frame. SYCL wraps every kernel and every operation in layers of its headers, and
+/// Triton writes its reductions in its own language.
 fn is_folded(it: &Interpreter, frame: &Frame) -> bool {
     let is_wrapper = frame.level() > 0 && frame.file().is_some() && !frame.is_own();
-    is_wrapper && it.session.skips_libraries && frame.launch().model == ProgrammingModel::OpenCl
+    let has_layers = frame.launch().model == ProgrammingModel::OpenCl || frame.program().tiles.is_some();
+    is_wrapper && it.session.skips_libraries && has_layers
 }
 
 fn backtrace(it: &mut Interpreter, text: &str, out: &mut Console) -> Result<()> {
@@ -54,12 +56,13 @@ fn backtrace(it: &mut Interpreter, text: &str, out: &mut Console) -> Result<()> 
             let last = std::iter::from_fn(|| listed.next_if(|next| is_folded(it, next))).last();
             let levels =
                 format!("#{}{}", frame.level(), last.map_or(String::new(), |last| format!("-{}", last.level())));
-            writeln!(out, "{levels:3} (in library headers; \"set skip-libraries off\" shows them)")?;
+            let library = if frame.program().tiles.is_some() { "the framework" } else { "library headers" };
+            writeln!(out, "{levels:3} (in {library}; \"set skip-libraries off\" shows them)")?;
             continue;
         }
         writeln!(out, "{}", it.numbered(&frame, out))?;
         if !full.is_empty() {
-            let locals = visible_variables(frame.program(), frame.scope()).filter(|variable| !variable.parameter);
+            let locals = frame.context().locals().into_iter().filter(|local| !local.is_parameter());
             let lines: Vec<_> = locals.map(|local| format!("        {}", assignment(it, local, &frame, out))).collect();
             writeln!(out, "{}", if lines.is_empty() { "No locals.".to_owned() } else { lines.join("\n") })?;
         }
@@ -112,12 +115,13 @@ fn shift(it: &mut Interpreter, count: &str, sign: isize, out: &mut Console) -> R
 
 fn variables(it: &mut Interpreter, pattern: &str, parameters: bool, out: &mut Console) -> Result<()> {
     let (frame, filter) = (it.session.frame()?, arguments::pattern(pattern)?);
-    let all: Vec<_> = visible_variables(frame.program(), frame.scope()).collect();
+    let all = frame.context().locals();
     let kernel = !frame.launch().native;
     if all.is_empty() && parameters && kernel && frame.caller().is_none() && !frame.launch().arguments.is_empty() {
         return super::launches::show_arguments(it, frame.launch(), "", out);
     }
-    let mut wanted = all.iter().filter(|each| each.parameter == parameters && filter.is_match(&each.name)).peekable();
+    let mut wanted =
+        all.iter().filter(|each| each.is_parameter() == parameters && filter.is_match(each.name())).peekable();
     if wanted.peek().is_none() {
         let what = if parameters { "arguments" } else { "locals" };
         match pattern {
@@ -129,7 +133,7 @@ fn variables(it: &mut Interpreter, pattern: &str, parameters: bool, out: &mut Co
             _ => writeln!(out, "No matching {what}.")?,
         }
     }
-    wanted.try_for_each(|variable| Ok(writeln!(out, "{}", assignment(it, variable, &frame, out))?))
+    wanted.try_for_each(|variable| Ok(writeln!(out, "{}", assignment(it, *variable, &frame, out))?))
 }
 
 fn describe(it: &mut Interpreter, _: &str, out: &mut Console) -> Result<()> {

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import type { Finding, Origin } from "../src/requests";
-import { answersTrace, Client } from "./support";
+import { answersTrace, Client, trace } from "./support";
 
 async function findings(client: Client): Promise<Finding[]> {
   await Promise.all([client.next("gtrace/checked"), client.ask("gtrace/check")]);
@@ -64,4 +64,17 @@ test("a trace with no recorded thread opens at the host's line of its first NaN"
   await client.move("gtrace/goto", { launch: second!.launch });
   assert.equal((await client.threadsRequest()).body.threads[0]?.name, `Host at launch ${second!.launch}`);
   assert.match(client.output, /MulBackward0/);
+});
+
+test("a Triton tile opens into rows and elements, which have origins", async (t) => {
+  const client = await Client.open(t, trace("../triton/product"));
+  await client.breakAt("/anywhere/triton_product.py", { line: 19, condition: "acc[82, 7] > 14" });
+  assert.equal((await client.move("configurationDone")).reason, "breakpoint");
+  const { acc, K } = await client.children(await client.scope("Locals"));
+  assert.deepEqual([acc?.indexedVariables, K?.value], [128, "112"]);
+  const [row] = Object.values(await client.children(acc!.variablesReference, { start: 82, count: 1 }));
+  const [element] = Object.values(await client.children(row!.variablesReference, { start: 7, count: 1 }));
+  assert.deepEqual([element?.value, await client.value("rows[82]")], ["95", "210"]);
+  const question = { expression: element!.evaluateName, frameId: (await client.top()).id };
+  assert.ok((await client.ask<Origin>("gtrace/origin", question)).rows.some(({ place }) => place.line === 18));
 });

@@ -391,10 +391,9 @@ fn write<W: Write>(trace: &Trace, plan: &Plan, out: &mut Writer<W>) -> Result<Sl
         end.into_iter().try_for_each(|end| out.record(&Record::LaunchEnd(end)))?;
     }
     write_tensors(trace, &(&held | &described), out)?;
-    let tiles = trace.tiles.iter().filter(|tile| executed.contains_key(&tile.program)).cloned().map(Record::Tile);
     let transfers = trace.transfers.iter().cloned().map(Record::Transfer);
     let dependencies = trace.dependencies.iter().copied().map(Record::Dependency);
-    tiles.chain(transfers).chain(dependencies).try_for_each(|record| out.record(&record))?;
+    transfers.chain(dependencies).try_for_each(|record| out.record(&record))?;
     merge(&mut touched);
     let spared = plan.spared.iter().map(|&(launch, stamp, address, end)| Event {
         launch,

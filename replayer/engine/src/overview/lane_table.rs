@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use gtrace_format::model::Variable;
-
 use super::locals;
 use crate::notation;
 use crate::session::{Frame, Result, Session};
 use crate::timeline::{Moment, WarpId};
-use crate::values::{Expression, Missing, Shape, Style, Target, Value, visible_variables};
+use crate::values::{Expression, Local, Missing, Shape, Style, Target, Value};
 
 /// A struct or an array with no more parts than this gets a row for each.
 const MAX_PARTS: u64 = 8;
@@ -29,6 +27,8 @@ pub struct VariableRow {
     pub cells: BTreeMap<usize, String>,
     /// Whether it is a large object, of which only the focused lane's is shown.
     pub large: bool,
+    /// Whether it belongs to the whole block, so that it has a cell for the focused lane alone.
+    pub is_common: bool,
 }
 
 impl VariableRow {
@@ -66,16 +66,16 @@ impl LaneTable {
 
 /// Where a lane's value comes from.
 enum ValueSource<'p> {
-    Variable(&'p Variable),
+    Variable(Local<'p>),
     Named(Expression),
 }
 
 impl ValueSource<'_> {
     fn value(&self, frame: &Frame, selected: &Frame) -> Option<Value> {
         match self {
-            Self::Variable(variable) => visible_variables(frame.program(), frame.scope())
-                .any(|seen| std::ptr::eq(seen, *variable))
-                .then(|| Value::of_variable(variable, frame)),
+            Self::Variable(variable) => {
+                frame.context().locals().iter().any(|seen| seen.is(*variable)).then(|| variable.value(frame))
+            }
             Self::Named(_) if frame.instruction().function != selected.instruction().function => None,
             Self::Named(expression) => expression.evaluate(frame).ok(),
         }
@@ -84,10 +84,10 @@ impl ValueSource<'_> {
 
 /// The variables in sight or, in code that has none, the registers of this line and the kernel's arguments.
 fn subjects<'p>(session: &Session, frame: &'p Frame) -> Result<Vec<(String, ValueSource<'p>)>> {
-    let mut variables: Vec<_> = visible_variables(frame.program(), frame.scope()).collect();
-    variables.sort_by_key(|variable| variable.parameter);
+    let mut variables = frame.context().locals();
+    variables.sort_by_key(|variable| variable.is_parameter());
     let mut found: Vec<_> =
-        variables.into_iter().map(|each| (each.name.clone(), ValueSource::Variable(each))).collect();
+        variables.into_iter().map(|each| (each.name().to_owned(), ValueSource::Variable(each))).collect();
     let captures = frame.context().captures().into_iter();
     found.extend(captures.filter_map(|name| Some((name.clone(), ValueSource::Named(Expression::parse(&name).ok()?)))));
     if found.is_empty() {
@@ -134,12 +134,14 @@ impl Session {
         let (frames, mut rows) = (self.lane_frames()?, Vec::new());
         for (name, subject) in subjects(self, selected)? {
             let Some(own) = subject.value(selected, selected) else { continue };
+            let is_common = matches!(subject, ValueSource::Variable(Local::OfBlock(_)));
             let row = |(name, value): (String, Value)| {
                 let cells = BTreeMap::from([(selected.lane().lane, cell(&name, &value, selected, style))]);
-                VariableRow { name, cells, large: value.ty.is_composite() }
+                VariableRow { name, cells, large: value.ty.is_composite(), is_common }
             };
-            let mut group: Vec<_> = parts(&name, own, selected).into_iter().map(row).collect();
-            let others = if group.iter().all(|row| row.large) { &[] } else { &frames[..] };
+            let shown = if is_common { vec![(name.clone(), own)] } else { parts(&name, own, selected) };
+            let mut group: Vec<_> = shown.into_iter().map(row).collect();
+            let others = if is_common || group.iter().all(|row| row.large) { &[] } else { &frames[..] };
             for frame in others.iter().filter(|frame| frame.lane() != selected.lane()) {
                 let values = subject.value(frame, selected).map(|value| parts(&name, value, frame));
                 for (row, (_, value)) in group.iter_mut().zip(values.unwrap_or_default()).filter(|(row, _)| !row.large)

@@ -2,7 +2,7 @@
 
 use super::ValueHandle;
 use crate::session::{Frame, FrameHandle, LineValue, Result, Session, ValueUse};
-use crate::values::{Expression, Target, Value, visible_variables};
+use crate::values::{Expression, Target, Value};
 
 /// The built-in names that give a lane's place in its grid.
 const IDS: [&str; 6] = ["threadIdx", "blockIdx", "blockDim", "gridDim", "$_workitem_global_id", "$_simd_lane"];
@@ -44,10 +44,10 @@ impl NamedValue {
 /// The variables in sight, innermost block first, and a lambda's captures. A kernel with none has its arguments, as `$_arg0` and so on.
 pub fn locals(frame: &Frame) -> Vec<NamedValue> {
     let mut found: Vec<NamedValue> = Vec::new();
-    for variable in visible_variables(frame.program(), frame.scope()) {
-        let shadowed = found.iter().any(|inner| inner.name == variable.name);
-        let named = NamedValue::new(variable.name.clone(), Value::of_variable(variable, frame));
-        found.push(NamedValue { argument: variable.parameter, shadowed, ..named });
+    for variable in frame.context().locals() {
+        let shadowed = found.iter().any(|inner| inner.name == variable.name());
+        let named = NamedValue::new(variable.name().to_owned(), variable.value(frame));
+        found.push(NamedValue { argument: variable.is_parameter(), shadowed, ..named });
     }
     found.extend(frame.context().captures().iter().filter_map(|name| NamedValue::built_in(name, frame)));
     if found.is_empty() {
@@ -106,7 +106,7 @@ impl Session {
     /// none. `None` if the frame has variables. These are values of other moments, so they have no expressions.
     pub fn line_variables(&self) -> Result<Option<Vec<ValueHandle>>> {
         let selected = self.frame()?;
-        if visible_variables(selected.program(), selected.scope()).next().is_some() {
+        if !selected.context().locals().is_empty() {
             return Ok(None);
         }
         let frame = selected.handle();

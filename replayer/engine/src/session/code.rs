@@ -95,9 +95,13 @@ impl IndexedProgram {
     }
 
     /// Whether a step may end at an instruction: it is a stop or, as in gdb, an inlined function starts or resumes there.
+    /// A kernel with tiles lists those instructions.
     #[inline]
     pub fn ends_steps(&self, instruction: InstructionId) -> bool {
         let (program, here) = (&*self.program, self.program.instruction(instruction));
+        if let Some(tiles) = program.tiles.as_ref().filter(|tiles| instruction.index() < tiles.places.len()) {
+            return tiles.ends_steps(instruction);
+        }
         let enters_inlined = || {
             let mut frames = levels(program, instruction);
             let (innermost, function) = (frames.next(), &program.functions[here.function.index()]);

@@ -35,6 +35,8 @@ pub enum Error {
     Constant(String),
     #[error("Expression cannot be implemented with read/access watchpoint: `{0}' is not in memory.")]
     NotInMemory(String),
+    #[error("`origin` follows one element of a tile, and `{0}' has several. Name one by its indices.")]
+    SeveralElements(String),
     #[error("Nothing to undo.")]
     NothingToUndo,
     #[error("\"{0}\" is not free as a bookmark's name.")]

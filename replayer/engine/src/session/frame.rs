@@ -1,19 +1,20 @@
 //! One source frame of one lane at one moment, which is what expressions read.
 
 use std::cell::{Cell, RefCell};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use gtrace_format::model::{
     Bank, Instruction, InstructionId, LaneMask, Launch, Operand, Program, ProgrammingModel, Register, ScopeId,
-    ScopeKind, Slot, SourceLine, Space, WarpIndex,
+    ScopeKind, Slot, SourceLine, Space, TileId, WarpIndex,
 };
 use gtrace_format::stream::{CallFrame, Masked, Player};
 
 use super::code::{self, InlineLevel};
+use super::tiles::{Block, ElementSource, Viewpoint};
 use super::{Error, Result, Session};
 use crate::timeline::{self, Direction, LaneId, Moment, Owner, Recall, Standing, WarpId};
-use crate::values::{Context, MaybeByte, Missing, Target, Ty, Value};
+use crate::values::{Context, MaybeByte, MaybeElement, Missing, Target, Ty, Value};
 
 /// How far past a call its callee's entry may lie, behind stubs and tail calls.
 const MAX_STEPS_TO_ENTRY: usize = 1 << 16;
@@ -257,6 +258,24 @@ impl<'a> Frame<'a> {
         (!result_location.is_empty()).then(|| Value::of_location(ty, result_location, self))
     }
 
+    fn block(&self) -> Option<Block<'_>> {
+        let (timeline, cache) = (&self.session.timeline, &self.session.tile_cache);
+        Some(Block { timeline, cache, tiles: self.program().tiles.as_deref()?, launch: self.launch(), lane: self.lane })
+    }
+
+    fn viewpoint(&self) -> Option<Viewpoint<'_>> {
+        let (_, statement) = self.context().statement()?;
+        Some(Viewpoint { statement, instruction: self.instruction, step: self.player.position() })
+    }
+
+    /// What gave the element at a position in one of the frame's tiles.
+    pub(super) fn element_source(&self, tile: TileId, position: usize) -> Result<ElementSource> {
+        let Some((block, viewpoint)) = self.block().zip(self.viewpoint()) else {
+            return Ok(ElementSource::Missing(Missing::OptimizedOut));
+        };
+        Ok(block.source(tile, position, viewpoint)?)
+    }
+
     fn entry_value(&self, slot: Slot) -> Result<Option<u64>> {
         let (Some(call), function) = (self.call(), self.instruction().function) else { return Ok(None) };
         let (stream, program) = (self.session.timeline.stream(self.lane.warp)?, self.program());
@@ -350,6 +369,12 @@ impl Target for Frame<'_> {
 
     fn resolve(&self, space: Space, address: u64) -> (Space, u64) {
         self.player.state().resolve(self.program(), space, address, self.lane.lane)
+    }
+
+    fn tile(&self, tile: TileId, _: Range<usize>) -> Result<Arc<Vec<MaybeElement>>, Missing> {
+        let (block, viewpoint) = self.block().zip(self.viewpoint()).ok_or(Missing::OptimizedOut)?;
+        // What damage or an interruption hides stays unavailable.
+        block.read(tile, viewpoint).unwrap_or(Err(Missing::Unavailable))
     }
 
     fn read(&self, space: Space, address: u64, bytes: &mut [MaybeByte]) {

@@ -5,14 +5,14 @@ use std::fmt;
 
 use gtrace_format::Trace;
 use gtrace_format::model::{
-    FunctionId, InstructionId, Launch, Program, ProgramId, ProgrammingModel, ScopeId, ScopeKind, Step,
+    FunctionId, InstructionId, Launch, LoopCopy, Program, ProgramId, ProgrammingModel, ScopeId, ScopeKind, Step, Tiles,
 };
 
 use super::code::{self, IndexedProgram};
 use super::stepping::Stepper;
 use super::{Error, Result, Session, copies, overloads};
 use crate::timeline::Direction;
-use crate::values::{Language, has_variables};
+use crate::values::{Language, has_variables, statement_at};
 
 /// A place in the code, as the user names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -310,6 +310,35 @@ impl Session {
         starts.map(|(instruction, unentered)| self.location(code, instruction, unentered)).collect()
     }
 
+    /// In a kernel with tiles, the first of the candidates of each statement, in each of its copies. A line that calls a
+    /// function has several. So has a statement whose copies are not known apart, and each of its steps then counts.
+    fn each_statement(
+        &self,
+        code: &IndexedProgram,
+        tiles: &Tiles,
+        candidates: impl Iterator<Item = (FunctionScope, InstructionId, usize)>,
+    ) -> Vec<CodeLocation> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for ((_, scope), instruction, unentered) in candidates {
+            let statement = statement_at(&code.program, instruction, scope);
+            let place = tiles.places.get(instruction.index()).copied().flatten();
+            // A loop in a function that the statement calls makes no copies of the statement.
+            let is_inside = |copy: &LoopCopy| statement.is_some_and(|id| tiles.statement(id).unrolled == Some(copy.of));
+            let copy = tiles.copy_at(instruction).filter(is_inside);
+            let candidate = (!tiles.ends_steps(instruction), instruction, unentered, place == statement);
+            groups.entry((statement, copy.map(|copy| copy.ordinal))).or_default().push(candidate);
+        }
+        let mut locations = Vec::new();
+        for mut group in groups.into_values() {
+            group.sort_unstable();
+            let (.., starts_with_own) = group[0];
+            let more = group[1..].iter().filter(|(is_no_step, .., is_own)| starts_with_own && *is_own && !is_no_step);
+            let chosen = group[..1].iter().chain(more);
+            locations.extend(chosen.map(|&(_, instruction, unentered, _)| self.location(code, instruction, unentered)));
+        }
+        locations
+    }
+
     fn at_line(&self, file: &str, line: u32) -> Result<Vec<CodeLocation>> {
         let files = self.known_files(file)?;
         let candidates: Vec<_> = self.codes.values().map(|code| (code, statements_from(code, &files, line))).collect();
@@ -322,7 +351,9 @@ impl Session {
         let located = candidates.into_iter().flat_map(|(code, found)| {
             let found = found.into_iter().filter(|(line, _)| *line == nearest).map(|(_, candidate)| candidate);
             let kernel = code.program.functions.iter().any(|function| function.frame_slots > 0);
-            if kernel && !has_variables(&code.program) {
+            if let Some(tiles) = &code.program.tiles {
+                self.each_statement(code, tiles, found)
+            } else if kernel && !has_variables(&code.program) {
                 self.each_copy(code, found)
             } else {
                 self.first_of_each(code, found)

@@ -22,6 +22,7 @@ mod replacing;
 mod skip;
 mod stepping;
 mod survey;
+mod tiles;
 mod trigger;
 mod unreached;
 mod watch;
@@ -113,6 +114,7 @@ pub struct Session {
     bookmarks: Vec<Bookmark>,
     known: Option<hits::Known>,
     logged: Logged,
+    tile_cache: tiles::TileCache,
     trigger_store: OnceLock<Option<LaneAccess>>,
     /// The value history and the convenience variables, which every expression sees.
     pub convenience: Convenience,
@@ -139,6 +141,7 @@ impl Session {
             bookmarks: Vec::new(),
             known: None,
             logged: Logged::default(),
+            tile_cache: tiles::TileCache::default(),
             trigger_store: OnceLock::new(),
             convenience: Convenience::default(),
             scheduler_locking: SchedulerLocking::default(),

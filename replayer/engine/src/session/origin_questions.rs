@@ -1,12 +1,16 @@
 //! Turns the argument of `origin` into the registers and the memory that the search starts from.
 
-use gtrace_format::model::{Signal, Step};
+use std::ops::Range;
 
-use super::{Result, Session, sources};
+use gtrace_format::model::{Signal, Step, TileId};
+
+use super::tiles::ElementSource;
+use super::{Error, Result, Session, sources};
 use crate::analysis::check::intended;
 use crate::analysis::flow::{address_inputs, is_astray};
 use crate::analysis::origin::{Origin, Subject, origin};
-use crate::values::{Expression, Home};
+use crate::analysis::watched::element_name;
+use crate::values::{Expression, Home, Target};
 
 /// What the user asks about.
 #[derive(Clone, Copy)]
@@ -33,6 +37,45 @@ fn operands(session: &Session) -> Result<Subject> {
     let memory =
         touches.iter().map(|touch| Home::Memory { space: touch.space, address: touch.address, size: touch.size });
     Ok(Subject::Value { homes: slots.chain(memory).collect(), bit_field: None, scalar: None, calls_out: 0 })
+}
+
+/// The origin of the element of a tile that an expression names. `None` if its value is not made from any tile.
+fn element_origin(session: &Session, expression: &Expression, depth: usize) -> Result<Option<Origin>> {
+    let frame = session.frame()?;
+    let (value, reads) = expression.bind(frame.context())?.value_and_reads(&frame);
+    let value = value?;
+    // The tiles that are read first may give indices or an address.
+    let Some((tile, positions)) = reads.tiles.last().filter(|_| value.address().is_none()) else { return Ok(None) };
+    let is_other_element = |(other, at): &(TileId, Range<usize>)| {
+        (other, at) != (tile, positions) && frame.program().tiles.as_ref().is_some_and(|it| it.tile(*other).count() > 1)
+    };
+    if positions.len() > 1 || value.ty.is_composite() || reads.tiles.iter().any(is_other_element) {
+        return Err(Error::SeveralElements(expression.to_string()));
+    }
+    let follow = |lane, moment, home, scalar| {
+        let subject = Subject::Value { homes: vec![home], bit_field: None, scalar, calls_out: 0 };
+        origin(session.timeline(), lane, moment, &subject, depth)
+    };
+    Ok(Some(match frame.element_source(*tile, positions.start)? {
+        ElementSource::Recorded { lane, moment, home } => {
+            let scalar = value.ty.as_scalar().filter(|it| u64::from(it.bytes()) == home.size());
+            let loaded = match (home, scalar) {
+                (Home::Memory { address, .. }, Some(scalar)) => {
+                    element_name(session.trace(), frame.launch(), address, scalar)
+                }
+                _ => None,
+            };
+            let found = follow(lane, moment, home, scalar)?;
+            let heading = loaded.map(|element| format!("{expression} is loaded from {element}."));
+            Origin { heading: heading.or(found.heading), ..found }
+        }
+        ElementSource::ComputedFrom { lane, moment, home } => {
+            let heading = format!("No register is known to hold {expression}. It is computed from this value:");
+            Origin { heading: Some(heading), ..follow(lane, moment, home, None)? }
+        }
+        ElementSource::Given(ends) => Origin { ends, ..Origin::default() },
+        ElementSource::Missing(why) => return Err(crate::values::Error::Missing(why).into()),
+    }))
 }
 
 impl Question<'_> {
@@ -72,6 +115,11 @@ impl Question<'_> {
 
     /// Answers for the focused lane and the selected frame, through at most `depth` lines.
     pub fn ask(self, session: &Session, depth: usize) -> Result<Origin> {
+        if let Self::Value(expression) = self
+            && let Some(found) = element_origin(session, expression, depth)?
+        {
+            return Ok(found);
+        }
         Ok(origin(session.timeline(), session.focus(), session.moment(), &self.subject(session)?, depth)?)
     }
 }

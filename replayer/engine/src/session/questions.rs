@@ -5,7 +5,7 @@ use std::ops::Range;
 use gtrace_format::model::{Bank, BitField, Instruction, LaneMask, Op, Slot, Space};
 
 use super::watch::{Follower, WatchedValue};
-use super::{Error, Frame, Result, Session, SessionState, WarpView, WatchKind};
+use super::{Error, Frame, Result, Session, SessionState, WatchKind};
 use crate::analysis::origin::put_back;
 use crate::timeline::{Cause, Direction, LaneId, LastWriter, Moment, Owner, Position};
 use crate::values::{self, Expression, Home, Missing, Target, Value};
@@ -125,7 +125,7 @@ impl Session {
             if absent || shown.as_ref() == Some(&change.new) {
                 continue;
             }
-            let frame = WarpView::at(self, change.by.warp, change.before)?.frame(change.by.lane)?;
+            let frame = change.writer(self, &subject)?;
             let write = Some((frame, self.timeline.position(change.before, change.by)?));
             shown = Some(change.new.clone());
             let past = if change.outside.is_some() {
@@ -150,6 +150,14 @@ impl Session {
             Err(Error::Constant(_)) => None,
             subject => Some(subject?),
         };
+        if let Some(subject) = subject.as_ref().filter(|it| it.owner().is_some() && frame.program().tiles.is_some()) {
+            // No one instruction writes a tile. Its statement is where its value last changed.
+            let change =
+                Follower::new(self, subject, WatchKind::Write, Moment::MIN..now, Direction::Backward)?.next()?;
+            let Some(change) = change else { return Ok(Last::Constant) };
+            self.jump(SessionState::at(change.before, change.by));
+            return Ok(Last::Write { old: change.new, new });
+        }
         let mut found = None;
         loop {
             let (moment, lane) = match self.last_write(&frame, &new, &homes, now)? {

@@ -321,10 +321,12 @@ impl<'s> Stepper<'s> {
             let place = self.walk.place();
             let has_line = program.instruction(place.instruction).line.is_some();
             let within = code::levels(program, place.instruction).any(|level| level.function == frame.function_scope());
-            if place.depth < depth || (has_line && !within) {
+            // A kernel with tiles mixes the function's instructions with its caller's. Only its steps are in order.
+            let is_ordered = program.tiles.as_ref().is_none_or(|tiles| tiles.ends_steps(place.instruction));
+            if place.depth < depth || (has_line && !within && is_ordered) {
                 return Ok(arrive(if direction == Direction::Forward { place } else { inside }));
             }
-            inside = if within { place } else { inside };
+            inside = if within && is_ordered { place } else { inside };
             moved = self.advance(direction, Some(depth))?;
         }
         Ok(if direction == Direction::Forward { self.here(0, true) } else { arrive(inside) })

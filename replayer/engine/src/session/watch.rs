@@ -5,7 +5,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use gtrace_format::model::{AccessKind, Bank, InstructionId, LaneMask, Op, ScopeId, Slot, Space, Step, Type};
+use gtrace_format::model::{
+    AccessKind, Bank, InstructionId, LaneMask, Op, ScopeId, Slot, SourceLine, Space, Step, Type,
+};
 use gtrace_format::stream::Player;
 
 use super::frame::{PlayerRef, is_register, is_thread_base};
@@ -26,6 +28,8 @@ struct Lifetime {
     window: Range<Moment>,
     /// The addresses at which a variable in sight moves, in order.
     moves: Vec<u64>,
+    /// Whether the frame has tiles. They change from one statement to the next, whatever the instructions write.
+    has_tiles: bool,
 }
 
 /// An expression, tied to the lane and the frame in which the user named it.
@@ -76,10 +80,13 @@ impl WatchedValue {
         let (program, lane) = (frame.program(), frame.lane());
         let changes = |slot: Slot| is_register(program, slot) && !is_thread_base(program, slot);
         let registers = reads.slots.iter().any(|slot| slot.bank == Bank::Frame || changes(*slot));
-        let private = frame.based.get() || reads.memory.iter().any(|(space, _)| *space == Space::Local);
+        let private = !reads.tiles.is_empty()
+            || frame.based.get()
+            || reads.memory.iter().any(|(space, _)| *space == Space::Local);
         let scoped = !by_location && (registers || (bound.scope().is_some() && (private || reads.memory.is_empty())));
         let lifetime = scoped.then(|| Lifetime::of(session, &frame, expression)).transpose()?;
-        let follows_lane = lifetime.as_ref().is_some_and(|lifetime| registers || !lifetime.moves.is_empty());
+        let follows_lane =
+            lifetime.as_ref().is_some_and(|lifetime| registers || lifetime.has_tiles || !lifetime.moves.is_empty());
         let (player, place) = (Arc::new(frame.player().clone()), (frame.instruction_id(), frame.depth));
         Ok(Self { lane, player, place, bound, lifetime, follows_lane })
     }
@@ -119,7 +126,8 @@ impl Lifetime {
         let mut moves: Vec<_> = ranges.flat_map(|addresses| [addresses.start, addresses.end]).collect();
         moves.sort_unstable();
         let window = edge(Direction::Backward)?..edge(Direction::Forward)?;
-        Ok(Self { expression: expression.clone(), depth: frame.depth, scope: frame.scope(), window, moves })
+        let (depth, scope, has_tiles) = (frame.depth, frame.scope(), program.tiles.is_some());
+        Ok(Self { expression: expression.clone(), depth, scope, window, moves, has_tiles })
     }
 
     /// A number that changes when a variable may have moved.
@@ -242,6 +250,13 @@ impl<'s> Follower<'s> {
                 let region = Some(lifetime.region(frame.instruction().address));
                 if frame.instruction().function != frame.program().instruction(subject.place.0).function {
                     return Ok(None);
+                } else if lifetime.has_tiles {
+                    let mut scopes = frame.program().enclosing(frame.instruction().scope);
+                    // A variable may have another shape elsewhere, which the expression does not fit.
+                    match lifetime.expression.bind(frame.context()) {
+                        Ok(bound) if scopes.any(|(id, _)| Some(id) == lifetime.scope) => self.bound = (None, bound),
+                        _ => return Ok(None),
+                    }
                 } else if self.bound.0 != region {
                     self.bound = (region, lifetime.expression.bind(frame.context())?);
                 }
@@ -328,6 +343,9 @@ impl<'s> Follower<'s> {
             if !(ahead.advance(direction)? && ahead.surface(lifetime.depth, direction)?) {
                 return Ok(None);
             }
+            if let Some(tiles) = &program.tiles {
+                while !tiles.ends_steps(ahead.place().instruction) && ahead.advance(direction)? {}
+            }
             let to = ahead.place();
             let (earlier, later) = if direction == Direction::Forward { (from, to) } else { (to, from) };
             let beyond = match direction {
@@ -340,6 +358,7 @@ impl<'s> Follower<'s> {
             *walk = ahead;
             let [first, second] = [earlier, later].map(|place| program.instruction(place.instruction));
             if from.depth != lifetime.depth
+                || lifetime.has_tiles
                 || first.ops.iter().any(matters)
                 || lifetime.region(first.address) != lifetime.region(second.address)
             {
@@ -443,6 +462,25 @@ impl<'s> Follower<'s> {
 }
 
 impl Change {
+    /// The frame that made it, just before it did. A statement that assigns a tile may have no instruction of its own,
+    /// and the frame then shows that statement's line.
+    pub fn writer<'s>(&self, session: &'s Session, subject: &WatchedValue) -> Result<Frame<'s>> {
+        let frame_at = |moment| WarpView::at(session, self.by.warp, moment)?.frame(self.by.lane);
+        let innermost = frame_at(self.before)?;
+        let Some(lifetime) = subject.lifetime.as_ref().filter(|lifetime| lifetime.has_tiles) else {
+            return Ok(innermost);
+        };
+        let in_scope = |frame: Frame<'s>| frame.outwards().find(|frame| frame.scope() == lifetime.scope);
+        let line = in_scope(frame_at(self.stop)?).and_then(|later| {
+            let (_, reads) = lifetime.expression.bind(later.context()).ok()?.value_and_reads(&later);
+            let tiles: Vec<_> = reads.tiles.iter().map(|(tile, _)| *tile).collect();
+            Some(SourceLine { file: later.line()?.file, line: later.context().line_assigning(&tiles)? })
+        });
+        let mut frame = in_scope(innermost.clone()).unwrap_or(innermost);
+        frame.source.line = line.or(frame.line());
+        Ok(frame)
+    }
+
     /// Whether a watchpoint's condition holds where this stops: in the subject's frame, or else in the innermost frame
     /// of the lane that made it in which the condition means something.
     pub fn meets(

@@ -24,7 +24,7 @@ struct Entries<K, V> {
 
 /// Keeps the most recently used values that fit a budget. No lock is held while a value is made, so makers may use
 /// the cache themselves, and two threads may make the same value.
-pub(super) struct Cache<K, V> {
+pub(crate) struct Cache<K, V> {
     budget: usize,
     entries: Mutex<Entries<K, V>>,
 }

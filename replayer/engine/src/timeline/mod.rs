@@ -25,7 +25,7 @@ use gtrace_format::container::{Chunks, FrameId};
 use gtrace_format::model::{Launch, LaunchNumber, Program, Step, WarpIndex};
 use gtrace_format::stream::{Chunk, Player};
 
-use cache::Cache;
+pub(crate) use cache::Cache;
 pub use canceller::Canceller;
 pub use error::{Error, Result};
 pub use lives::Life;

@@ -65,6 +65,9 @@ impl Typed {
 
 impl Context<'_> {
     fn local(&self, name: &str) -> Option<(Typed, ScopeId)> {
+        if let Some(found) = self.tile_local(name) {
+            return Some((found, self.scope?));
+        }
         frame_scopes(self.program, self.scope).find_map(|(id, scope)| {
             let variable = scope.variables.iter().find(|variable| variable.name == name)?;
             Some((Typed::variable(self, variable), id))

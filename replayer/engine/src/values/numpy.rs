@@ -92,7 +92,11 @@ fn like_members(ty: &Ty) -> Option<(&Ty, u64)> {
 impl Ty {
     /// `float32[64, 128]`, for a tensor or a slice of numbers.
     pub(super) fn numpy_name(&self) -> Option<String> {
-        let element = element_of(self.rows().last()?).filter(|_| self.has_numpy_indexing())?;
+        let last = self.rows().last().filter(|_| self.has_numpy_indexing())?;
+        let element = match last.pointee().and_then(|(target, _)| element_of(target)) {
+            Some(target) => format!("pointer<{target}>"),
+            None => element_of(last)?.to_string(),
+        };
         let length = |row: &Ty| match row.plain() {
             Shape::Array { count, .. } => Some(count.map_or("?".to_owned(), |count| count.to_string())),
             _ => None,

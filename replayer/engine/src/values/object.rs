@@ -2,8 +2,9 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::sync::Arc;
 
-use gtrace_format::model::{Operand, Slot, Space, WarpIndex};
+use gtrace_format::model::{Operand, Slot, Space, TileId, WarpIndex};
 use gtrace_format::stream::Masked;
 use rustc_hash::FxHashMap;
 
@@ -13,7 +14,7 @@ use super::evaluate::Word;
 use super::operators::Typed;
 use super::place::Backing;
 use super::subscripts::{Slice, Subscript};
-use super::{Context, Language, MaybeByte, Missing, Shape, Target, Ty, Value};
+use super::{Context, Language, MaybeByte, MaybeElement, Missing, Shape, Target, Ty, Value};
 
 const PAGE_BYTES: u64 = 4096;
 /// The reader forgets its pages when it has this many.
@@ -129,6 +130,10 @@ impl Target for Paged<'_> {
 
     fn resolve(&self, space: Space, address: u64) -> (Space, u64) {
         self.target.resolve(space, address)
+    }
+
+    fn tile(&self, tile: TileId, positions: Range<usize>) -> std::result::Result<Arc<Vec<MaybeElement>>, Missing> {
+        self.target.tile(tile, positions)
     }
 
     fn read(&self, space: Space, address: u64, bytes: &mut [MaybeByte]) {

@@ -385,7 +385,13 @@ impl<'a> Parser<'a> {
         if let Some(ty) = self.specifier()? {
             return if self.sees("(") { self.nested(Self::primary)?.cast(ty) } else { Err(Error::TypeAsValue) };
         }
+        let is_first = self.next == 0;
         let name = self.qualified_name().ok_or_else(|| self.syntax_error())?;
+        // Alone or before a subscript, an argument is its tensor. In arithmetic it is a pointer, as in the source.
+        let is_alone = is_first && *self.peek(0) == TokenKind::End;
+        if let Some(tensor) = self.context.tensor_behind(&name).filter(|_| is_alone || self.sees("[")) {
+            return Ok(Typed::tensor(tensor));
+        }
         match self.context.lookup(&name) {
             Some((found, scope)) => {
                 self.scope = self.scope.max(scope);

@@ -145,6 +145,10 @@ impl<'a> Parser<'a> {
 
     /// A type without declarators, if one comes next. The name of a value hides that of a type.
     pub fn specifier(&mut self) -> Result<Option<Ty>> {
+        // Python reserves none of C's words, so a variable may be called `double`.
+        if self.word().is_some_and(|word| self.context.tile_local(word).is_some()) {
+            return Ok(None);
+        }
         let start = self.next;
         let mut words = Vec::new();
         while let Some(word) = self.word().filter(|word| TYPE_WORDS.contains(word)) {

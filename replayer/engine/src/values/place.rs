@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gtrace_format::model::{Location, Operand, Slot, Space, Storage, Term};
+use gtrace_format::model::{Location, Operand, Slot, Space, Storage, Term, TileId};
 
 use super::error::{Error, Result};
 use super::evaluate::{Word, run};
@@ -24,6 +24,13 @@ pub(super) enum Backing {
     Inside(Arc<Backing>, Word),
     /// An array with gaps, seen as if it had none.
     Spaced(Arc<Spacing>),
+    /// The elements of a tile, side by side.
+    Tile {
+        tile: TileId,
+        element_bytes: u64,
+    },
+    /// It has no bytes, for this reason.
+    Absent(Missing),
 }
 
 /// How the elements of a Fortran array or section lie apart.
@@ -41,6 +48,12 @@ enum BackingPiece<'a> {
     Memory(Space, u64),
     /// A slot, from this byte on.
     Slot(Slot, usize),
+    /// A tile, from this byte on.
+    Tile {
+        tile: TileId,
+        element_bytes: usize,
+        offset: usize,
+    },
     Held(&'a [MaybeByte]),
     Known(&'a [u8]),
     Missing(Missing),
@@ -130,6 +143,11 @@ impl Backing {
                 place.walk(target, start.evaluate(target)?.wrapping_add(offset), size, visit)?
             }
             Self::Spaced(spacing) => spacing.walk(target, offset, size, visit)?,
+            &Self::Tile { tile, element_bytes } => {
+                let offset = u32::try_from(offset).map_err(|_| Error::NoElement)? as usize;
+                visit(BackingPiece::Tile { tile, element_bytes: element_bytes.clamp(1, 8) as usize, offset }, size);
+            }
+            Self::Absent(why) => visit(BackingPiece::Missing(*why), size),
             Self::Held(bytes) => visit(BackingPiece::Held(bytes.get(offset as usize..).ok_or(Error::NoElement)?), size),
             Self::Temporary(word, number) => {
                 let bytes = number.narrow(word.evaluate(target)?).to_le_bytes();
@@ -185,6 +203,17 @@ impl Backing {
                     }
                     word => fill(part, (first..8).map(|at| word.map(|word| word.to_le_bytes()[at]))),
                 },
+                BackingPiece::Tile { tile, element_bytes: size, offset } => {
+                    let first = offset / size;
+                    match target.tile(tile, first..offset.saturating_add(part.len()).div_ceil(size)) {
+                        Ok(elements) => {
+                            let elements = elements.get(first..).unwrap_or_default().iter();
+                            let bytes = elements.flat_map(|it| (0..size).map(|at| it.map(|it| it.to_le_bytes()[at])));
+                            fill(part, bytes.skip(offset % size));
+                        }
+                        Err(why) => part.fill(Err(why)),
+                    }
+                }
                 BackingPiece::Held(held) => fill(part, held.iter().copied()),
                 BackingPiece::Known(known) => fill(part, known.iter().copied().map(Ok)),
                 BackingPiece::Missing(missing) => part.fill(Err(missing)),

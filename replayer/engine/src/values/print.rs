@@ -7,6 +7,7 @@ use gtrace_format::model::{Encoding, Space};
 use super::floats::Float;
 use super::globals::namespace_of;
 use super::library::Contents;
+use super::print_tile::Lines;
 use super::strings::{self, Text, escaped};
 use super::types::Number;
 use super::{Field, Language, Missing, Shape, Target, Ty, Value, symbol_at};
@@ -99,6 +100,9 @@ impl Default for Style {
 impl Value {
     /// The value as `info locals` shows it. The target supplies strings, referents and symbols.
     pub fn show(&self, target: &dyn Target, style: &Style) -> String {
+        if let Some(text) = self.show_as_tile(target, style, Lines::One) {
+            return text;
+        }
         let mut printer =
             Printer { target, style, language: target.context().language(), text: String::new(), indent: 0 };
         printer.value(self, 0);
@@ -107,7 +111,7 @@ impl Value {
 
     /// The value as `print` shows it: a pointer or a reference comes after its type.
     pub fn show_with_type(&self, target: &dyn Target, style: &Style) -> String {
-        let text = self.show(target, style);
+        let text = self.show_as_tile(target, style, Lines::OneEachRow).unwrap_or_else(|| self.show(target, style));
         let Shape::Pointer { target: pointee, reference, .. } = self.ty.plain() else { return text };
         let unnamed = !matches!(self.ty.shape(), Shape::Typedef { .. });
         let string = unnamed && !reference && pointee.name(Language::C).trim_start_matches("const ") == "char";
@@ -123,7 +127,8 @@ impl Value {
             Shape::Pointer { target, reference: true, .. } => target,
             _ => &self.ty,
         };
-        if referent.is_composite() { "...".to_owned() } else { self.show(target, style) }
+        let is_constant_text = target.context().program.tiles.is_some() && !referent.has_numpy_indexing();
+        if referent.is_composite() && !is_constant_text { "...".to_owned() } else { self.show(target, style) }
     }
 }
 

@@ -129,7 +129,7 @@ impl Backing {
         const MOST_SLOTS: u64 = 1 << 20;
         match self {
             Self::Memory(_, word) | Self::Temporary(word, _) => word.slots(found),
-            Self::Held(_) => {}
+            Self::Held(_) | Self::Tile { .. } | Self::Absent(_) => {}
             Self::Row(places, _) => places.iter().for_each(|place| place.slots(found)),
             Self::Inside(place, word) => {
                 place.slots(found);

@@ -59,7 +59,7 @@ impl Slice {
 
 impl Ty {
     /// The type of a tensor's element.
-    fn of_element(element: Element) -> Self {
+    pub(super) fn of_element(element: Element) -> Self {
         match element {
             Element::Number(scalar) => Self::scalar(scalar),
             Element::Bool => Self::base("bool", 1, Encoding::Boolean),
@@ -71,7 +71,7 @@ impl Ty {
     }
 
     /// An array of this type that takes subscripts as numpy's do.
-    fn numpy_array(self, length: u64) -> Self {
+    pub(super) fn numpy_array(self, length: u64) -> Self {
         self.array_over(Extent { indexing: Indexing::Numpy, ..Extent::from(0, Some(Word::Constant(length))) })
     }
 

@@ -68,7 +68,7 @@ pub(super) fn frame_scopes(program: &Program, scope: Option<ScopeId>) -> impl It
 
 /// Whether a program was built with more than line information.
 pub fn has_variables(program: &Program) -> bool {
-    program.scopes.iter().any(|scope| !scope.variables.is_empty())
+    program.tiles.is_some() || program.scopes.iter().any(|scope| !scope.variables.is_empty())
 }
 
 /// The locals and parameters that code in `scope` can see, innermost block first.

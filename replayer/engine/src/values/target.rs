@@ -7,11 +7,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gtrace_format::model::{
-    Instruction, InstructionId, Launch, Operand, Program, ScopeId, Slot, Space, Tensor, WarpIndex,
+    Instruction, InstructionId, Launch, Operand, Program, ScopeId, Slot, Space, Tensor, TileId, WarpIndex,
 };
 use gtrace_format::stream::Masked;
 
-use super::Value;
+use super::{MaybeElement, Value};
 
 /// Why something has no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -121,6 +121,11 @@ pub trait Target {
 
     /// Fills `bytes` from `Global`, `Shared` or `Local` memory. They arrive as `Unavailable`, and their range does not wrap.
     fn read(&self, space: Space, address: u64, bytes: &mut [MaybeByte]);
+
+    /// All the elements of one of the block's tiles, of which those at these positions are about to be read.
+    fn tile(&self, _tile: TileId, _positions: Range<usize>) -> Result<Arc<Vec<MaybeElement>>, Missing> {
+        Err(Missing::Unavailable)
+    }
 }
 
 /// What one evaluation looked at. Its value cannot change until one of these does, or the lane moves to other code.
@@ -130,6 +135,8 @@ pub struct Reads {
     pub slots: Vec<Slot>,
     /// Ranges of `Global`, `Shared` and `Local` memory, each once.
     pub memory: Vec<(Space, Range<u64>)>,
+    /// Positions in tiles.
+    pub tiles: Vec<(TileId, Range<usize>)>,
 }
 
 /// A target that notes what is read through it.
@@ -183,6 +190,11 @@ impl Target for Noting<'_> {
     fn read(&self, space: Space, address: u64, bytes: &mut [MaybeByte]) {
         note(&mut self.reads.borrow_mut().memory, (space, address..address + bytes.len() as u64));
         self.target.read(space, address, bytes);
+    }
+
+    fn tile(&self, tile: TileId, positions: Range<usize>) -> Result<Arc<Vec<MaybeElement>>, Missing> {
+        self.reads.borrow_mut().tiles.push((tile, positions.clone()));
+        self.target.tile(tile, positions)
     }
 }
 

@@ -16,7 +16,7 @@ const MAX_COLUMN: usize = 14;
 /// Whether one value across the pane says more than columns would.
 fn spans(row: &VariableRow, column: usize) -> bool {
     let Some(first) = row.cells.values().next() else { return false };
-    row.large || (first.chars().count() > column && row.cells.values().all(|cell| cell == first))
+    row.large || row.is_common || (first.chars().count() > column && row.cells.values().all(|cell| cell == first))
 }
 
 #[derive(Default)]
@@ -89,7 +89,7 @@ impl Locals {
                 let text = row.cells.get(&focus.lane).map_or("", String::as_str);
                 pen.put(" ", PLAIN).put(paint::cut(text, room.saturating_sub(1)), style(focus.lane));
                 let whose = if row.large { format!("  in lane {}", focus.lane) } else { "  in each lane".to_owned() };
-                pen.put_whole(&[(if frame.launch().native { "" } else { &whose }, FAINT)]);
+                pen.put_whole(&[(if frame.launch().native || row.is_common { "" } else { &whose }, FAINT)]);
                 continue;
             }
             for lane in shown {

@@ -1,4 +1,4 @@
-// A heat map of an array, of a tensor, or of a value in each lane. It follows the session as that moves.
+// A heat map of a tile, of an array, of a tensor, or of a value in each lane. It follows the session as that moves.
 
 import { button, element, withAttributes } from "../../views/dom";
 import type { Controls } from "../controls";
@@ -8,6 +8,8 @@ import type { HeatCell, HeatMap } from "../protocol";
 
 /** A grid with no more columns than this has room for its numbers. */
 const LABELLED_COLUMNS = 8;
+/** A grid with more columns than this has no room for gaps between them. */
+const SPACED_COLUMNS = 64;
 /** Stops of the viridis scale, from the least value to the greatest. */
 const SCALE = ["#440154", "#3b528b", "#21918c", "#5ec962", "#fde725"];
 
@@ -29,7 +31,7 @@ function paint(made: HTMLElement, share: number): void {
 }
 
 export class HeatMapPane {
-  private readonly box = textBox("Heat map of", "An array, *pointer@count, or a value in each lane", (text) =>
+  private readonly box = textBox("Heat map of", "A tile, an array, *pointer@count, or a value in each lane", (text) =>
     this.choose(text),
   );
   private readonly tensors = element("div", "chips");
@@ -116,6 +118,7 @@ export class HeatMapPane {
       "aria-label": "Elements. The arrow keys choose one, and Enter follows its origin.",
     });
     grid.style.setProperty("--columns", String(width));
+    grid.classList.toggle("dense", width > SPACED_COLUMNS);
     grid.classList.toggle("labelled", width <= LABELLED_COLUMNS);
     const point = (index: number): void => {
       const cell = cells[index];

@@ -25,17 +25,17 @@ function inLane(made: HTMLElement, lane: number, state: State): HTMLElement {
   return made;
 }
 
-function valueCells({ cells, large }: Variable, state: State): HTMLElement[] {
+function valueCells({ cells, large, common }: Variable, state: State): HTMLElement[] {
   const first = cells[0]?.text ?? "";
   const isShared = first.length > SHORT && cells.every(({ text }) => text === first);
   const isSeenByAll = cells.length === state.lanes.length;
-  if (state.coordinates !== null && !large && !(isShared && isSeenByAll)) {
+  if (state.coordinates !== null && !large && !common && !(isShared && isSeenByAll)) {
     const byLane = new Map(cells.map((cell) => [cell.lane, cell]));
     return state.lanes.map((lane) => inLane(cellOf(byLane.get(lane)), lane, state));
   }
   const whose = element("i", "", large ? ` in lane ${state.lane}` : " in each lane");
   const own = cells.find(({ lane }) => lane === state.lane);
-  const made = state.coordinates === null ? cellOf(own) : cellOf(own, whose);
+  const made = state.coordinates === null || common ? cellOf(own) : cellOf(own, whose);
   made.colSpan = state.lanes.length;
   made.classList.add("wide");
   return [made];
@@ -62,17 +62,23 @@ export class LocalsPane {
     this.thread.replaceChildren(element("b", "", `thread ${state.thread}`), coordinates);
     const rows = state.locals.map((each) => element("tr", "", this.nameCell(each), ...valueCells(each, state)));
     const lanes = state.lanes.map((lane) => inLane(element("th", "", String(lane)), lane, state));
-    const head =
-      state.coordinates === null ? "" : element("thead", "", element("tr", "", element("th", "", "lane"), ...lanes));
+    const hasLanes = state.coordinates !== null && !(rows.length > 0 && state.locals.every(({ common }) => common));
+    const head = hasLanes ? element("thead", "", element("tr", "", element("th", "", "lane"), ...lanes)) : "";
     const table = element("table", "", head, element("tbody", "", ...rows));
     redraw(this.body, [rows.length > 0 ? table : hint("No variables here.")]);
     this.body.querySelector("th.focused")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   }
 
-  private nameCell({ name }: Variable): HTMLElement {
-    const origin = button("name", () => this.controls.showOrigin(name), name);
+  private nameCell({ name, common, large }: Variable): HTMLElement {
+    // A tile has no one origin. Each square of its heat map has.
+    const isTile = common && large;
+    const origin = button(
+      "name",
+      () => (isTile ? this.controls.showHeatMap(name) : this.controls.showOrigin(name)),
+      name,
+    );
     const heatMap = button("swatch", () => this.controls.showHeatMap(name));
-    withAttributes(origin, { title: `Origin of ${name}` });
+    withAttributes(origin, { title: `${isTile ? "Heat map" : "Origin"} of ${name}` });
     withAttributes(heatMap, { title: `Heat map of ${name}`, "aria-label": `Heat map of ${name}` });
     return withAttributes(element("th", "", element("div", "", origin, heatMap)), { scope: "row" });
   }

@@ -63,8 +63,8 @@ impl Kernels<'_> {
         };
         let (arguments, (program, assembly)) = (declared_arguments_of(&unit), symbols::program(&unit));
         let (recursive, tests_every_float) = (unit.recursive, !unit.stores.has_untested_floats);
-        let unannounced =
-            Unannounced { program, assembly, stretches: unit.stretches, writes_unseen: unit.writes_unseen }.into();
+        let (triton, Unit { stretches, writes_unseen, .. }) = (self.triton.find(&readable.settled, &arguments), unit);
+        let unannounced = Unannounced { program, assembly, stretches, writes_unseen, triton }.into();
         Ok(Twin { code: Default::default(), unannounced, function, arguments, recursive, variables, tests_every_float })
     }
 

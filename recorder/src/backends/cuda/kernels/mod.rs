@@ -23,6 +23,7 @@ use super::protocol::{Container, ModuleImage};
 use super::ptxas::Options;
 use super::sources::{Given, Sources};
 use super::stores::Stores;
+use super::triton::{TritonKernel, TritonKernels};
 use super::twin::{Probe, Selection, Settings};
 use crate::as_built::AsBuilt;
 use crate::dwarf::demangle;
@@ -56,6 +57,7 @@ struct Unannounced {
     assembly: Option<String>,
     stretches: Vec<Stretch>,
     writes_unseen: bool,
+    triton: Option<TritonKernel>,
 }
 
 /// A variable in global or constant memory that a twin uses.
@@ -141,6 +143,7 @@ pub struct Kernels<'a> {
     /// The PTX that compilers in the program made each cubin from, and their sources, by its fingerprint.
     compiled: FxHashMap<u64, (Vec<String>, Given)>,
     sources: Sources,
+    pub triton: TritonKernels,
 }
 
 /// The most registers with which this many warps fit on a multiprocessor. Each quarter of one has 512 registers a lane.
@@ -149,7 +152,7 @@ pub fn registers_for(warps: u64) -> u32 {
 }
 
 impl<'a> Kernels<'a> {
-    pub fn new(session: &'a Session, sink: &'a Sink, pid: u32, shards: usize) -> Self {
+    pub fn new(session: &'a Session, sink: &'a Sink, pid: u32, shards: usize, triton: TritonKernels) -> Self {
         Self {
             session,
             sink,
@@ -163,6 +166,7 @@ impl<'a> Kernels<'a> {
             probers: FxHashMap::default(),
             compiled: FxHashMap::default(),
             sources: Sources::default(),
+            triton,
         }
     }
 
@@ -316,7 +320,7 @@ impl<'a> Kernels<'a> {
     /// The code of a twin that is about to be launched. The first time, its program and its sources go into the trace.
     pub fn code(&mut self, kernel: &Kernel, twin: &Twin) -> Arc<Code> {
         let announce = || {
-            let Unannounced { mut program, assembly, stretches, writes_unseen } = twin.unannounced.take();
+            let Unannounced { mut program, assembly, stretches, writes_unseen, triton } = twin.unannounced.take();
             let (id, loaded) = (self.sink.new_program(), &self.loaded[&kernel.container]);
             for path in &mut program.files {
                 if let Some(assembly) = &assembly {
@@ -329,7 +333,11 @@ impl<'a> Kernels<'a> {
                 }
             }
             self.sink.program(id, &program);
-            Arc::new(Code { id, program: Arc::new(program), stretches, writes_unseen })
+            let program = Arc::new(program);
+            if let Some(kernel) = triton {
+                self.triton.describe(kernel, id, program.clone());
+            }
+            Arc::new(Code { id, program, stretches, writes_unseen })
         };
         twin.code.get_or_init(announce).clone()
     }

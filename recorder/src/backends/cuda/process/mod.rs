@@ -32,6 +32,7 @@ use super::protocol::watch::WatchNotice;
 use super::protocol::{Container, LaunchCall, Notice, Order, Stream};
 use super::ring::Ring;
 use super::streams::{Streams, Work};
+use super::triton::TritonKernels;
 use super::watch::Watcher;
 use crate::launch::Excuse;
 use crate::wire::Connection;
@@ -79,11 +80,12 @@ pub fn serve(session: &Session, sink: &Sink, connection: &mut Connection, pid: u
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut agent = Agent::new(connection).map_err(Error::system("read from an agent"))?;
     std::thread::scope(|scope| {
+        let triton = TritonKernels::start(scope, session, sink, pid);
         let mut process = Process {
             scope,
             session,
             sink,
-            kernels: Kernels::new(session, sink, pid, 1 << cores.min(MAX_SHARDS).ilog2()),
+            kernels: Kernels::new(session, sink, pid, 1 << cores.min(MAX_SHARDS).ilog2(), triton),
             memory: Memory::new(sink),
             streams: Streams::default(),
             order: StreamOrder::new(sink),
@@ -138,6 +140,9 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             Notice::Prepared { container, name } => self.prepared.push((container, name)),
             Notice::Compiling {} => return Some(Order::AddLines {}),
             Notice::Compiled { cubin, ptx } => self.kernels.compiled(&cubin, &ptx),
+            Notice::TritonKernel { cubin, python, request, problem } => {
+                self.kernels.triton.add(&cubin, python, request, problem)
+            }
             Notice::Source { name, text } => self.kernels.source(name, &text),
             Notice::Marking { context } => {
                 return Some(self.streams.marks_file(context).map_or(PLAIN, |path| Order::Marks { path }));

@@ -7,8 +7,9 @@ mod tensors;
 pub use anomalies::{AnomalyEvent, anomaly_events, leading_anomaly, trigger_event};
 pub(super) use anomalies::{anomaly_events_except, causes, is_explained};
 use gtrace_format::model::{HostFrame, Launch};
+pub(crate) use pointers::element_name;
 pub use pointers::{PointerPlace, Region, argument_bytes, pointers_in};
-pub(super) use pointers::{argument_at, element_name, element_type, word_at};
+pub(super) use pointers::{argument_at, element_type, word_at};
 pub use tensors::TensorSummary;
 pub(super) use tensors::{describe_values, operation_ends, output_digest, output_digests};
 

@@ -116,12 +116,7 @@ pub(super) fn element_of_argument(trace: &Trace, launch: &Launch, address: u64, 
 }
 
 /// `A[1234, 4083]`: an address as an element of one of a launch's tensors, or else of a pointer argument.
-pub(in crate::analysis) fn element_name(
-    trace: &Trace,
-    launch: &Launch,
-    address: u64,
-    element: Scalar,
-) -> Option<String> {
+pub(crate) fn element_name(trace: &Trace, launch: &Launch, address: u64, element: Scalar) -> Option<String> {
     let mut tensors = trace.tensors_of(launch.number).iter();
     let in_tensor = tensors.find_map(|tensor| Some(format!("{}{:?}", tensor.name, tensor.indices_of(address)?)));
     in_tensor.or_else(|| element_of_argument(trace, launch, address, element))
