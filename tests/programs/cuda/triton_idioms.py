@@ -110,6 +110,15 @@ def unrolled(X, Out, rounds, WIDTH: tl.constexpr):
     tl.store(Out + columns, total)
 
 
+@triton.jit
+def selections(X, Out, WIDTH: tl.constexpr):
+    columns = tl.arange(0, WIDTH)
+    x, y = tl.load(X + columns), tl.load(X + WIDTH + columns)
+    inner = tl.where(y > 0, tl.exp2(x), 0.0)
+    outer = tl.where(x > 0, inner, 0.0)
+    tl.store(Out + columns, outer)
+
+
 torch.manual_seed(0)
 X, digest = torch.randn(16384).cuda(), hashlib.sha256()
 PLACES, BYTES = torch.randperm(256).cuda(), torch.randint(-100, 100, (32, 96), dtype=torch.int8).cuda()
@@ -121,6 +130,7 @@ for launch in (
     lambda out: flattened[(1,)](X.half(), X.flip(0).half(), out, 2, 96),
     lambda out: integers[(1,)](BYTES, out, 96),
     lambda out: unrolled[(1,)](X, out, 3, WIDTH=128),
+    lambda out: selections[(1,)](X, out, WIDTH=128),
 ):
     out = torch.ones(8192).cuda()
     launch(out)

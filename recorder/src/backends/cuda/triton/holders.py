@@ -100,6 +100,31 @@ class Holders:
         own, marked = conditions(self.values), conditions(self.marked_values)
         return len(own) == len(marked) and all(map(tests_alike, own, marked))
 
+    def marked_pairs(self) -> list[tuple[int, Value]]:
+        """Each value that a tile's marker names, after the marker's number."""
+        pairs = (pair for block in self.marked.order for pair in zip(block.markers, self.marked_values.marked[block]))
+        return [(marker.number, value.settled()) for marker, value in pairs if marker.event == "tile"]
+
+    def marked_tiles(self) -> set[int]:
+        return {tile for tile, _ in self.marked_pairs()}
+
+    def strange_tiles(self) -> set[int]:
+        """The markers with a value that the program's own kernel does not compute."""
+        own = {value.settled().number for value in (*self.values.all, *self.values.merges.values())}
+        return {tile for tile, it in self.marked_pairs() if it.number not in own and not isinstance(it.action, int)}
+
+    def spoilers(self) -> set[int]:
+        """The strange tiles that follow from no others, if others follow from them."""
+        strange, pairs = self.strange_tiles(), self.marked_pairs()
+        named = {value: tile for tile, value in pairs if tile in strange}
+        # For each value, the strange tiles that it is computed from. A merge ends the search.
+        sources: dict[Value, set[int]] = {}
+        for value in self.marked_values.all:
+            sources[value] = {tile for it in value.inputs for tile in sources.get(it, ())}
+            sources[value].update(named[it] for it in value.inputs if it in named)
+        causes = {(tile, cause) for value, tile in named.items() for cause in sources.get(value, ()) if cause != tile}
+        return {cause for _, cause in causes} - {tile for tile, _ in causes}
+
     def completions(self, definition: Definition, block: Block) -> tuple[int, ...]:
         """The instructions after the waits at which an asynchronous product ends, if nothing overwrites it first."""
         waits, waiting, seen = set(), [definition.at + 1], {block.start}

@@ -157,6 +157,11 @@ def marker(name: str, comment: str, constraints: str, signature: str) -> str:
     return f'%gtrace_{name} = tt.elementwise_inline_asm "// gtrace {comment}" {{{attributes}}} {signature}'
 
 
+def without_markers(text: str, numbers: set[int]) -> str:
+    starts = tuple(f"%gtrace_{number} " for number in numbers)
+    return "\n".join(line for line in text.splitlines() if not line.startswith(starts))
+
+
 def mark(module: Module, source: Source, builder: Any, reach: Reach) -> tuple[str, list[Marked]]:
     """The text with its markers, and what the marker of each number holds."""
     operations, lines, marked = operations_of(module), list(module.lines), list[Marked]()

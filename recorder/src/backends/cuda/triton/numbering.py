@@ -1,7 +1,6 @@
 """Numbers the values of two kernels with one control flow, so that values with one number are computed alike."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -78,7 +77,6 @@ class Values:
             block, register = self.unfinished.pop()
             self.merges[block, register].inputs = [self.read(other, register) for other in block.predecessors]
         self.drop_needless_merges()
-        self.drop_sole_conditions()
 
     def make(self, action: Any, *inputs: Value) -> Value:
         self.all.append(Value(action, list(inputs)))
@@ -208,14 +206,6 @@ class Values:
                 others = {value.settled() for value in merge.inputs} - {merge}
                 if not merge.same_as and len(others) == 1:
                     merge.same_as, has_changed = others.pop(), True
-
-    def drop_sole_conditions(self) -> None:
-        """The only selection of a value is known without its condition, whose form a marker may change."""
-        selections = [it for it in self.all if isinstance(it.action, tuple) and it.action[0].startswith("selp.")]
-        uses = Counter(source.settled() for selection in selections for source in selection.inputs[:2])
-        for selection in selections:
-            if any(uses[it.settled()] == 1 and isinstance(it.action, tuple) for it in selection.inputs[:2]):
-                selection.inputs = selection.inputs[:2]
 
 
 def number(*kernels: Values) -> None:

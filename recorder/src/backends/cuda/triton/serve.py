@@ -1,6 +1,6 @@
 """Answers the recorder's questions about Triton's kernels: a line of JSON for each. mod.rs is the other end.
 
-It compiles a kernel twice more, as far as PTX. With a place for each operation, the PTX must be the program's own, and
+It compiles a kernel again, as far as PTX. With a place for each operation, the PTX must be the program's own, and
 shows each instruction's statement. With markers too, it shows how each tile is computed.
 """
 
@@ -10,13 +10,14 @@ import os
 import re
 import sys
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 from description import Description
 from generated import source_of
 from holders import Holders
 from ir_text import Module
-from markers import Reach, mark
+from markers import Reach, mark, without_markers
 from ptx_text import Kernel
 from source import Source
 from stops import stops_of
@@ -24,6 +25,7 @@ from triton_names import noted_module
 
 # The settings that make the compiler write files or read them.
 UNWANTED = re.compile(r"DUMP|OVERRIDE_DIR|KERNEL_OVERRIDE|REPRODUCER|CACHE|HOME")
+MOST_ATTEMPTS = 4
 
 
 class Compiler:
@@ -55,6 +57,15 @@ class Compiler:
         return importlib.import_module("triton._C.libtriton").gluon_ir.GluonOpBuilder(self.context)
 
 
+def with_fewer_markers(holders: Holders, text: str, match: Callable[[str], Holders]) -> Holders:
+    """A marker that makes the compiler compute its value in another way hides all that follows from the value."""
+    attempts = [holders]
+    while len(attempts) < MOST_ATTEMPTS and attempts[-1].is_alike and (spoilers := attempts[-1].spoilers()):
+        text = without_markers(text, spoilers)
+        attempts.append(match(text))
+    return max(attempts, key=lambda it: (it.is_alike, len(it.rolled), len(it.marked_tiles() - it.strange_tiles())))
+
+
 def describe(question: dict[str, Any]) -> dict[str, Any]:
     request = json.loads(question["request"])
     sys.path[1:1] = [folder for folder in request["packages"] if folder not in sys.path]
@@ -74,11 +85,14 @@ def describe(question: dict[str, Any]) -> dict[str, Any]:
     if own.text() != placed.text():
         return {"Err": "Triton made other code from it the second time"}
 
-    for text in markings:
+    def match(text: str) -> Holders:
         marked = Kernel(compiler.run(compiler.parse(text), "llir", "ptx"))
-        holders = Holders(own, marked, source.loops, question["slots"])
-        if holders.is_alike:
+        return Holders(own, marked, source.loops, question["slots"])
+
+    for text in markings:
+        if (holders := match(text)).is_alike:
             break
+    holders = with_fewer_markers(holders, text, match)
     stops = stops_of(own, placed, source, holders, markings[text])
     return {"Ok": Description(source, holders).whole(holders.signposts(markings[text]), stops)}
 
