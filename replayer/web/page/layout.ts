@@ -95,19 +95,21 @@ export class Layout {
   /** Brings the panes that show up to date. */
   async show(ask: Ask, state: State): Promise<void> {
     this.picture.root.hidden = state.coordinates === null;
+    this.threadsQuery = { ...this.threadsQuery, start: undefined };
+    // The worker answers these while the other panes are drawn.
+    const asked = Promise.all([
+      this.code.show(ask, state),
+      !this.picture.root.hidden && this.picture.show(ask, state.lane),
+      this.lists.selected === "Threads" && this.showThreads(ask),
+      this.answers.selected === "Heat map" && this.heatMap.show(ask),
+    ]);
     this.locals.show(state);
     this.stack.show(state);
     this.breakpoints.show(state.breakpoints);
     this.origin.showPosition(state.position);
     this.launches.showCurrent(state.launch);
     this.heatMap.offerTensors(state.tensors);
-    this.threadsQuery = { ...this.threadsQuery, start: undefined };
-    await Promise.all([
-      this.code.show(ask, state),
-      !this.picture.root.hidden && this.picture.show(ask, state.lane),
-      this.lists.selected === "Threads" && this.showThreads(ask),
-      this.answers.selected === "Heat map" && this.heatMap.show(ask),
-    ]);
+    await asked;
   }
 
   private async showThreads(ask: Ask): Promise<void> {

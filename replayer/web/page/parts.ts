@@ -42,10 +42,14 @@ export function pane(name: string, label: string, heading: Child[], ...body: Chi
   return withAttributes(made, { "aria-label": label });
 }
 
-/** Replaces an element's children. If the keyboard was on one of its controls, it stays on the one in that place. */
-export function redraw(parent: HTMLElement, children: Child[]): void {
+/** Changes an element's contents. If the keyboard was on one of its controls, it stays on the one in that place. */
+export function keepingKeyboard(parent: HTMLElement, change: () => void): void {
   const controls = (): HTMLElement[] => [...parent.querySelectorAll<HTMLElement>("button, input")];
   const index = controls().indexOf(document.activeElement as HTMLElement);
-  parent.replaceChildren(...children);
+  change();
   controls()[index]?.focus({ preventScroll: true });
+}
+
+export function redraw(parent: HTMLElement, children: Child[]): void {
+  keepingKeyboard(parent, () => parent.replaceChildren(...children));
 }

@@ -95,7 +95,8 @@ export interface Activity {
   first: number;
   end: number;
   now: number;
-  lanes: number[][];
+  /** Each percentage is a character, counted from the space. */
+  lanes: string[];
 }
 
 export interface HeatCell {

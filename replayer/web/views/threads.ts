@@ -1,6 +1,6 @@
 // The threads view of the page and of the VS Code extension: pages of warps, each with a strip of its lanes.
 
-import { button, element, withAttributes } from "./dom";
+import { button, element, Rows, withAttributes } from "./dom";
 import type { Focus, Page, Query, Warp } from "./warps";
 import "./threads.css";
 
@@ -30,27 +30,39 @@ const MOVES: Record<string, { warps: number; lanes: number }> = {
   ArrowDown: { warps: 1, lanes: 0 },
 };
 
-function strip(warp: Warp, focus: Focus): HTMLElement {
+/** All that a warp's row shows. Only the focused warp has a selected lane. */
+interface WarpRow {
+  warp: Warp;
+  selectedLane: number | undefined;
+  simdWidth: number;
+}
+
+function rowOf(warp: Warp, focus: Focus): WarpRow {
+  return { warp, selectedLane: warp.id === focus.warp ? focus.lane : undefined, simdWidth: focus.simdWidth };
+}
+
+function strip({ warp, selectedLane, simdWidth }: WarpRow): HTMLElement {
   const lanes = warp.lanes.map((state, lane) => {
     const cell = element("i", `lane ${state}`);
-    cell.classList.toggle("selected", warp.id === focus.warp && lane === focus.lane);
+    cell.classList.toggle("selected", lane === selectedLane);
     return withAttributes(cell, { title: `Lane ${lane}: ${state}`, "data-lane": String(lane) });
   });
   const made = element("span", "strip", ...lanes);
-  made.style.setProperty("--width", String(Math.max(focus.simdWidth, lanes.length)));
+  made.style.setProperty("--width", String(Math.max(simdWidth, lanes.length)));
   return made;
 }
 
-function row(warp: Warp, focus: Focus): HTMLElement {
+function row(shown: WarpRow): HTMLElement {
+  const { warp, selectedLane } = shown;
   const location = element("span", "location", warp.location, " ", element("span", "function", warp.function));
   location.title = location.textContent;
   const group = element("span", "group", warp.workGroup ?? "");
   const made = element("div", "warp", element("b", "id", warp.id), group, location);
   if (warp.workGroup !== undefined) {
-    made.append(strip(warp, focus));
+    made.append(strip(shown));
   }
   made.dataset.warp = warp.id;
-  made.classList.toggle("focused", warp.id === focus.warp);
+  made.classList.toggle("focused", selectedLane !== undefined);
   return made;
 }
 
@@ -92,6 +104,7 @@ export class ThreadsView {
     role: "group",
     "aria-label": "Warps. The arrow keys change lane and warp.",
   });
+  private readonly rows = new Rows(this.list);
   private readonly previous = button("", () => this.turnBack(), "Previous");
   private readonly next = button("", () => this.turnOn(), "Next");
   private readonly range = element("span", "");
@@ -216,7 +229,7 @@ export class ThreadsView {
     }
     return [...members].map(([name, warps]) => {
       const summary = element("summary", "", name, element("span", "count", String(warps.length)));
-      const made = element("details", "", summary, ...warps.map((warp) => row(warp, focus)));
+      const made = element("details", "", summary, ...warps.map((warp) => row(rowOf(warp, focus))));
       made.open = !this.collapsed.has(name);
       made.addEventListener("toggle", () => (made.open ? this.collapsed.delete(name) : this.collapsed.add(name)));
       return made;
@@ -229,8 +242,12 @@ export class ThreadsView {
     }
     const { warps, start, end, total, focus } = this.shown;
     const hadKeyboard = this.list.contains(document.activeElement);
-    const rows = this.group.value === "none" ? warps.map((warp) => row(warp, focus)) : this.groups(this.shown);
-    this.list.replaceChildren(...rows);
+    if (this.group.value === "none") {
+      const shown = warps.map((warp) => rowOf(warp, focus));
+      this.rows.show(shown, row);
+    } else {
+      this.list.replaceChildren(...this.groups(this.shown));
+    }
     if (hadKeyboard && !this.list.contains(document.activeElement)) {
       this.takeKeyboard();
     }

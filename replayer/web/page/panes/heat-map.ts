@@ -41,13 +41,15 @@ export class HeatMapPane {
   private expression = "";
   /** The index of the cell that the pointer or the keyboard is on. */
   private cursor = 0;
+  /** The map that shows, as text. A large one is slow to draw again. */
+  private drawn = "";
 
   constructor(private readonly controls: Controls) {}
 
   choose(expression: string): void {
     this.box.value = expression;
     this.controls.query((ask) => {
-      [this.expression, this.cursor] = [expression.trim(), 0];
+      [this.expression, this.cursor, this.drawn] = [expression.trim(), 0, ""];
       return this.show(ask);
     });
   }
@@ -64,10 +66,14 @@ export class HeatMapPane {
     }
     const hadKeyboard = this.body.contains(document.activeElement);
     try {
-      this.body.replaceChildren(...this.draw(await ask("heatMap", { expression })));
+      const [map, drawn] = [await ask("heatMap", { expression }), this.drawn];
+      this.drawn = JSON.stringify([expression, map]);
+      if (this.drawn !== drawn) {
+        this.body.replaceChildren(...this.draw(map));
+      }
     } catch (error) {
       // If the user cancelled this, `refusal` throws, and the next move must not start it again.
-      this.expression = "";
+      this.expression = this.drawn = "";
       this.body.replaceChildren();
       this.body.append(refusal(error));
       this.expression = expression;
@@ -108,7 +114,7 @@ export class HeatMapPane {
     }
     const readout = withAttributes(element("p", "readout"), { role: "status" });
     const caption = hint(partial ? `${title}, of which these are the first elements` : title);
-    return [caption, readout, this.grid(cells, squares, width, readout), legend];
+    return [caption, legend, readout, this.grid(cells, squares, width, readout)];
   }
 
   private grid(cells: HeatCell[], squares: HTMLElement[], width: number, readout: HTMLElement): HTMLElement {

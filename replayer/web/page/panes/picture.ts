@@ -11,9 +11,10 @@ const USUAL_SPAN = 1 << 14;
 const MAX_SPAN = 1 << 22;
 const MIN_SPAN = 16;
 const COLUMNS = 512;
+const NO_SHARE = " ".charCodeAt(0);
 /** Colours that show on a light and on a dark background. */
-const LIT = [46, 160, 110];
-const FOCUSED = [59, 130, 246];
+const LIT = [46, 160, 110] as const;
+const FOCUSED = [59, 130, 246] as const;
 
 export class PicturePane {
   private readonly canvas = withAttributes(element("canvas", ""), {
@@ -32,6 +33,8 @@ export class PicturePane {
   private span = USUAL_SPAN;
   private shown: Activity | undefined;
   private lane = 0;
+  /** What the canvas shows, as text. */
+  private look = "";
 
   constructor(private readonly controls: Controls) {
     this.canvas.addEventListener("click", ({ offsetX }) => {
@@ -52,20 +55,32 @@ export class PicturePane {
   async show(ask: Ask, lane: number): Promise<void> {
     this.lane = lane;
     const { first, end, now, lanes } = (this.shown = await ask("activity", { span: this.span, columns: COLUMNS }));
-    const image = new ImageData(lanes[0]?.length ?? 1, lanes.length);
-    lanes.forEach((shares, row) => {
-      shares.forEach((share, column) => {
-        const start = 4 * (row * image.width + column);
-        image.data.set(row === lane ? FOCUSED : LIT, start);
-        image.data[start + 3] = share === 0 ? 0 : 55 + 2 * share;
-      });
-    });
-    [this.canvas.width, this.canvas.height] = [image.width, image.height];
-    this.canvas.getContext("2d")?.putImageData(image, 0, 0);
-    this.canvas.style.setProperty("--lanes", String(lanes.length));
+    const look = JSON.stringify([lane, lanes]);
+    if (look !== this.look) {
+      this.look = look;
+      this.draw(lanes);
+    }
     this.present.style.left = `${(100 * (now - first)) / (end - first)}%`;
     const [from, to, at] = [first, end, now].map((step) => step.toLocaleString("en"));
     this.range.textContent = `instructions ${from} to ${to} of the warp, now at ${at}`;
+  }
+
+  private draw(lanes: string[]): void {
+    const image = new ImageData(lanes[0]?.length ?? 1, lanes.length);
+    const { data, width } = image;
+    lanes.forEach((shares, row) => {
+      const [red, green, blue] = row === this.lane ? FOCUSED : LIT;
+      for (let column = 0, at = 4 * row * width; column < width; column++) {
+        const share = shares.charCodeAt(column) - NO_SHARE;
+        data[at++] = red;
+        data[at++] = green;
+        data[at++] = blue;
+        data[at++] = share === 0 ? 0 : 55 + 2 * share;
+      }
+    });
+    [this.canvas.width, this.canvas.height] = [width, image.height];
+    this.canvas.getContext("2d")?.putImageData(image, 0, 0);
+    this.canvas.style.setProperty("--lanes", String(lanes.length));
   }
 
   private zoomButton(sign: string, way: string, factor: number): HTMLElement {
