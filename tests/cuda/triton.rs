@@ -24,7 +24,7 @@ fn every_type_is_what_the_kernel_stores() {
 #[test]
 fn moved_and_merged_values_are_right_or_unknown() {
     let Some(ran) = compared("triton_idioms.py") else { return };
-    ran.shows(&["^scans: ", "^branches: .* in order", "^in_place: .* in order", "^persistent: ", "^integers: "]);
+    ran.shows(&["^scans: ", "^branches: .* in order", "^in_place: .* in order", "^persistent: ", "^selections: "]);
 }
 
 #[test]

@@ -15,8 +15,8 @@ use crate::Session;
 
 /// The longest that one kernel may take.
 const PATIENCE: Duration = Duration::from_secs(120);
-/// How long the work goes on after `--timeout` or a signal.
-const GRACE: Duration = Duration::from_secs(10);
+/// How long the work goes on after `--timeout` or a signal. The trace must be closed before a scheduler kills gtrace.
+const GRACE: Duration = Duration::from_secs(2);
 
 macro_rules! scripts {
     ($($name:literal),*) => { [$(($name, include_str!($name))),*] };

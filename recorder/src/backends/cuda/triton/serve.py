@@ -98,6 +98,8 @@ def describe(question: dict[str, Any]) -> dict[str, Any]:
 
 
 def serve() -> None:
+    # The program comes first for the cores.
+    os.nice(10)
     # The compiler may print.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
