@@ -146,6 +146,13 @@ pub enum MatrixStorage {
         /// Whether neighbours in memory are in different sums.
         is_transposed: bool,
     },
+    /// The same, where no one register holds the descriptor.
+    SharedByHalves {
+        /// The low and the high 32 bits of the descriptor.
+        descriptor: [Operand; 2],
+        /// Whether neighbours in memory are in different sums.
+        is_transposed: bool,
+    },
 }
 
 /// What a [`Product`] adds.
@@ -255,6 +262,7 @@ impl Product {
             match &factor.storage {
                 MatrixStorage::Registers(registers) => operands.extend(registers),
                 MatrixStorage::Shared { descriptor, .. } => operands.push(*descriptor),
+                MatrixStorage::SharedByHalves { descriptor, .. } => operands.extend(descriptor),
             }
         }
         operands

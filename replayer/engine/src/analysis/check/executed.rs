@@ -89,8 +89,8 @@ pub struct Executed<'a> {
     pub active: LaneMask,
     /// Those in which it computed with a register that was never set.
     pub unset: LaneMask,
-    /// Whether a register that a CPU's arithmetic read held a NaN.
-    pub found_nan: bool,
+    /// Those in which its arithmetic read a NaN from a register that it may have overwritten.
+    pub found_nan: LaneMask,
     pub touches: &'a [Touch],
     /// Whether it made a load from global memory that cannot be wrong, and so is not among the touches.
     pub has_plain_load: bool,

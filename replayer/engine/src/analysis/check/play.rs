@@ -118,7 +118,7 @@ impl WarpCheck<'_, '_> {
         let active = active_lanes(player, instruction, at);
         let hidden = self.facts.hidden.as_ref().filter(|_| lines.is_own(at.instruction));
         let unset = hidden.map_or(LaneMask::NONE, |hidden| hidden.unset_lanes(player, instruction, active));
-        let found_nan = player.launch().native && finds_nan(player, instruction);
+        let found_nan = finds_nan(player, instruction, self.facts.flows.of(program, at.instruction));
         self.touches.0.clear();
         let next = (&*player, instruction, active);
         let has_plain_load = match self.stored.and_then(|stored| Sieve::new(&self.check, self.touches, stored, next)) {

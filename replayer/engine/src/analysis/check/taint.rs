@@ -186,6 +186,11 @@ fn is_beside_a_copy(instruction: &Instruction, slot: Slot) -> bool {
     pair.is_some_and(|(load, store)| load.base != store.base && !store.values.contains(&slot.into()))
 }
 
+/// Whether a value that came from a NaN still is one. Machine code keeps a double's upper half in a word of its own.
+fn holds_nan(value: u64, scalar: Scalar, count: u8) -> bool {
+    has_nan(value, scalar, count) || scalar == Scalar::Double && value >> 32 == 0 && has_nan(value << 32, scalar, 1)
+}
+
 /// The lanes in which a write has left a NaN.
 #[inline]
 fn nan_lanes(ran: &Executed, write: &Write) -> LaneMask {
@@ -374,7 +379,7 @@ impl RegisterTaint {
                 nans.has(*lane)
             }
             (Some(scalar), None) => {
-                ran.operand(write.slot.into(), *lane).is_some_and(|value| has_nan(value, scalar, 4))
+                ran.operand(write.slot.into(), *lane).is_some_and(|value| holds_nan(value, scalar, 4))
             }
         });
         if let Some((scalar, _)) =
@@ -419,7 +424,7 @@ impl RegisterTaint {
             let matters = match taint.scalar {
                 Some(scalar) => {
                     let count = access.element_bytes / scalar.bytes();
-                    if !ran.operand(*value, touch.lane).is_some_and(|value| has_nan(value, scalar, count)) {
+                    if !ran.operand(*value, touch.lane).is_some_and(|value| holds_nan(value, scalar, count)) {
                         continue;
                     }
                     true
@@ -445,12 +450,28 @@ impl RegisterTaint {
     }
 }
 
-/// Whether the arithmetic that a CPU's thread is about to do reads a NaN in a register, which it may overwrite.
+/// The lanes in which the arithmetic that is about to be done reads a NaN in a machine's register, which it may overwrite.
 #[inline]
-pub fn finds_nan(player: &Player, instruction: &Instruction) -> bool {
-    instruction.floats.is_some_and(|Floats { scalar, count }| {
-        let values = instruction.reads.iter().map(|slot| player.operand(instruction.function, (*slot).into(), 0));
-        values.flatten().any(|value| has_nan(value, scalar, count))
+pub fn finds_nan(player: &Player, instruction: &Instruction, writes: &[Write]) -> LaneMask {
+    if player.launch().native {
+        let reads_nan = instruction.floats.is_some_and(|Floats { scalar, count }| {
+            let values = instruction.reads.iter().map(|slot| player.operand(instruction.function, (*slot).into(), 0));
+            values.flatten().any(|value| has_nan(value, scalar, count))
+        });
+        return if reads_nan { LaneMask::ALL } else { LaneMask::NONE };
+    }
+    let is_arithmetic = |write: &&Write| write.slot.bank == Bank::Lane && write.floats.is_some() && !write.is_of_group;
+    let Some(write @ &Write { floats: Some((scalar, count)), .. }) = writes.iter().rfind(is_arithmetic) else {
+        return LaneMask::NONE;
+    };
+    let is_read = |slot: &Slot| match write.input {
+        Input::Recipe(recipe) => recipe.inputs().contains(&(*slot).into()),
+        _ => instruction.reads.contains(slot),
+    };
+    let overwritten = instruction.ops[write.op..].iter().filter_map(Op::destination).filter(is_read);
+    overwritten.fold(LaneMask::NONE, |found, slot| {
+        let (values, known) = player.state().row(instruction.function, slot);
+        found | known.filter(|lane| values.get(lane).is_some_and(|value| holds_nan(*value, scalar, count)))
     })
 }
 
@@ -458,8 +479,12 @@ pub fn finds_nan(player: &Player, instruction: &Instruction) -> bool {
 fn was_nan_already(ran: &Executed, write: &Write, scalar: Scalar, lane: usize) -> bool {
     let count = write.floats.map_or(1, |(_, count)| count);
     let is_nan = |operand: &Operand| {
-        let is_intact = matches!(operand, Operand::Slot(slot) if *slot != write.slot);
-        is_intact && ran.operand(*operand, lane).is_some_and(|value| has_nan(value, scalar, count))
+        let is_kept = |slot: Slot| match ran.player.launch().native {
+            true => slot != write.slot,
+            false => ran.instruction.ops[write.op..].iter().all(|op| op.destination() != Some(slot)),
+        };
+        let is_intact = matches!(operand, Operand::Slot(slot) if is_kept(*slot));
+        is_intact && ran.operand(*operand, lane).is_some_and(|value| holds_nan(value, scalar, count))
     };
     match write.input {
         Input::Recipe(recipe) if matches!(recipe.operands[0], Operand::Parameter { .. }) => true,
@@ -468,11 +493,12 @@ fn was_nan_already(ran: &Executed, write: &Write, scalar: Scalar, lane: usize) -
             recipe.inputs().iter().any(|input| matches!(input, Operand::Slot(_)))
         }
         Input::Recipe(recipe) => {
-            matches!(recipe.operation, Operation::Convert(..)) || recipe.inputs().iter().any(is_nan)
+            let found_nan = ran.found_nan.has(lane) && !ran.player.launch().native;
+            found_nan || matches!(recipe.operation, Operation::Convert(..)) || recipe.inputs().iter().any(is_nan)
         }
         // Another warp may have given it.
         Input::Logged if write.is_of_group => true,
-        Input::Logged if ran.found_nan || matches!(ran.instruction.class, Class::Conversion(_)) => true,
+        Input::Logged if ran.found_nan.has(lane) || matches!(ran.instruction.class, Class::Conversion(_)) => true,
         Input::Logged if matches!(ran.instruction.class, Class::Sampling | Class::Fragment(Fragment::LoadTile)) => true,
         Input::Logged => {
             let loaded = accesses(ran.instruction).filter(|(_, access)| access.kind == AccessKind::Load);

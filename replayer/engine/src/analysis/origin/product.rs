@@ -96,18 +96,10 @@ impl Terms {
         value: &dyn Fn(Operand) -> Option<u64>,
     ) {
         let (scalar, is_published) = (matrix.scalar, product.layout == ProductLayout::Quads);
-        match &matrix.storage {
-            MatrixStorage::Shared { descriptor, is_transposed } => {
-                let has_no_base_offset = |descriptor: &u64| descriptor >> 49 & 7 == 0;
-                let descriptor = value(*descriptor).filter(has_no_base_offset);
-                let Some(descriptor) = descriptor.filter(|_| is_published && scalar.bits() >= 8) else {
-                    self.lacks_some = true;
-                    return;
-                };
-                for k in 0..product.depth.into() {
-                    let address = described(descriptor, *is_transposed, scalar.bytes().into(), line.number, k);
-                    self.numbers.push((TermPlace::Shared(address), scalar));
-                }
+        let (descriptor, is_transposed) = match &matrix.storage {
+            MatrixStorage::Shared { descriptor, is_transposed } => (value(*descriptor), *is_transposed),
+            MatrixStorage::SharedByHalves { descriptor: [low, high], is_transposed } => {
+                (value(*low).zip(value(*high)).map(|(low, high)| high << 32 | low), *is_transposed)
             }
             MatrixStorage::Registers(registers) => {
                 self.has_others |= !is_published;
@@ -119,7 +111,18 @@ impl Terms {
                         self.numbers.extend(firsts.map(|first| (TermPlace::Register { lane, slot, first }, scalar)));
                     }
                 }
+                return;
             }
+        };
+        let has_no_base_offset = |descriptor: &u64| descriptor >> 49 & 7 == 0;
+        let descriptor = descriptor.filter(has_no_base_offset);
+        let Some(descriptor) = descriptor.filter(|_| is_published && scalar.bits() >= 8) else {
+            self.lacks_some = true;
+            return;
+        };
+        for k in 0..product.depth.into() {
+            let address = described(descriptor, is_transposed, scalar.bytes().into(), line.number, k);
+            self.numbers.push((TermPlace::Shared(address), scalar));
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use gtrace_format::model::{AccessKind, Class, Instruction, Op, Operand, Recipe, Role, Scalar, Space};
+use gtrace_format::model::{AccessKind, Class, Instruction, Op, Operand, Operation, Recipe, Role, Scalar, Space};
 
 use super::blame::Blame;
 use super::fragments::loads_parts;
@@ -80,7 +80,10 @@ impl<'a> FollowedWrite<'a> {
 
     /// The place at which the write reads an input. The instruction may overwrite that input before a logged write.
     fn reads_at(&self, input: Operand) -> At {
-        if self.is_logged() && self.is_read(input) { At { op: 0, ..self.at } } else { self.at }
+        // Machine code's doubles are put together from two registers first.
+        let joins = |op: &Op| matches!(op, Op::Compute(slot, recipe) if input == (*slot).into() && recipe.operation == Operation::Insert(32));
+        let is_joined = !self.stream.launch().native && self.instruction.ops.iter().any(joins);
+        if self.is_logged() && self.is_read(input) && !is_joined { At { op: 0, ..self.at } } else { self.at }
     }
 
     /// The value of an input as the write read it.
@@ -192,6 +195,7 @@ impl Search<'_> {
                 let end = match instruction.class {
                     _ if followed.recipe().is_some() || inputs.are_moved => End::Constant,
                     Class::Symbol => End::Address,
+                    _ if followed.float_type().is_some() && !followed.stream.launch().native => End::Constant,
                     _ => End::Machine,
                 };
                 self.end(path, end);
