@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures the CUDA backends on this machine's GPU. Usage: gpu.py [speed|jobs|block|budget|watching|faults|debugger]...
+"""Measures the CUDA backends on this machine's GPU. Usage: gpu.py [speed|jobs|block|budget|watching|faults|machine|debugger]...
 
 It needs `gtrace`, nvcc, compute-sanitizer and cuda-gdb on PATH.
 """
@@ -23,6 +23,7 @@ from measuring import commands
 
 PROGRAMS = Path(__file__).resolve().parent.parent / "tests/programs/cuda"
 BUILDS = {"G": "-g -G -arch=native", "O3": "-O3 -lineinfo -arch=native", "unlined": "-O3 -arch=compute_80"}
+BUILDS["bare"] = "-O3 -gencode arch=compute_90,code=sm_90"
 
 
 def run(command: str) -> str:
@@ -116,15 +117,27 @@ def watching() -> None:
 
 
 def names_the_lane(job: str, attempt: int) -> bool:
-    run(f"gtrace record --all -o {attempt}.gt ./{job}")
+    run(f"gtrace record --all -o {attempt}.gt {job}")
     shown = run(f"gtrace replay {attempt}.gt -batch -ex run -ex 'print $_workitem_global_id[0]'")
     return "received signal" in shown and shown.endswith("= 777\n")
 
 
+def count_right_lanes(job: str) -> None:
+    with ThreadPoolExecutor(8) as pool:
+        print(f"{job}: the right lane in {sum(pool.map(names_the_lane, [job] * 50, range(50)))} runs of 50")
+
+
 def faults() -> None:
-    for job in ("faults-G store", "faults-O3 load"):
-        with ThreadPoolExecutor(8) as pool:
-            print(f"{job}: the right lane in {sum(pool.map(names_the_lane, [job] * 50, range(50)))} runs of 50")
+    for job in ("./faults-G store", "./faults-O3 load"):
+        count_right_lanes(job)
+
+
+def machine() -> None:
+    for job in ("./bench-O3 matmul 512", "--machine-code ./bench-bare matmul 512"):
+        recorded, trace = median(lambda: record_ms(job)), info()
+        rate = trace["warp_instructions"] / recorded / 1000
+        print(f"{job}: record_seconds {recorded:.0f} ms, {trace['bytes'] / 1e6:.1f} MB, {rate:.0f} M warp instructions a second")
+    count_right_lanes("--machine-code ./faults-bare load")
 
 
 def debugger() -> None:
@@ -142,7 +155,7 @@ def debugger() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (jobs, speed, block, budget, watching, faults, debugger)}
+    parts = {part.__name__: part for part in (jobs, speed, block, budget, watching, faults, machine, debugger)}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         builds = [

@@ -107,6 +107,9 @@ pub struct Choices {
     /// Also log the values that could be computed, for `gtrace verify` to compare
     #[arg(long)]
     full: bool,
+    /// On cuda, record the machine code that runs, even of kernels that have PTX. It needs sm_90 and nvdisasm
+    #[arg(long)]
+    machine_code: bool,
     /// Leave source text out
     #[arg(long)]
     no_source: bool,
@@ -159,6 +162,7 @@ impl Choices {
             snapshot: self.snapshot,
             keep_env: self.keep_env,
             full: self.full,
+            machine_code: self.machine_code,
             no_source: self.no_source,
             seed: self.seed,
             single_step: self.single_step,

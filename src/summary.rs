@@ -29,9 +29,7 @@ fn advise_on_fault(ended: &Ended, options: &Options) {
     let Some((launch, fault)) = ended.fault.filter(|(launch, _)| !launch.native) else { return };
     let filter = &options.filter;
     let was_left_out = matches!(launch.omission, Some(Omission::Filtered | Omission::Full | Omission::Thinned));
-    // PyTorch's own kernels have no PTX.
-    let is_hopeless = filter.kernel.is_some() || launch.operation.starts_with("aten::");
-    if launch.program.is_none() && is_hopeless && !was_left_out {
+    if launch.program.is_none() && filter.kernel.is_some() && !was_left_out {
         return say(&format!("it was not recorded: {}", launch.reason));
     }
     if launch.program.is_none() || fault.thread.is_none() && (was_left_out || !filter.blocks.is_empty()) {

@@ -114,6 +114,8 @@ pub struct Options {
     pub keep_env: Vec<String>,
     /// Log computed values too.
     pub full: bool,
+    /// Record kernels' machine code, even where they have PTX.
+    pub machine_code: bool,
     /// Leave source text out.
     pub no_source: bool,
     /// The seed of the order in which CPU threads take turns.
@@ -142,7 +144,7 @@ impl Options {
             note(&[("--block", has_blocks), ("--last", self.last.is_some()), ("--full", self.full)], why);
             note(&cpu_options, why);
             note(&kernel_options, why);
-            note(&[("--all", self.all)], why);
+            note(&[("--all", self.all), ("--machine-code", self.machine_code)], why);
         } else {
             if !is_cpu && !escorts {
                 note(&cpu_options, "on this backend: it is for --backend cpu");
@@ -170,7 +172,14 @@ impl Options {
     pub(crate) fn is_for_kernels(&self) -> bool {
         let Filter { kernel, launches, nth, blocks } = &self.filter;
         let counts_launches = kernel.is_none() && (launches.is_some() || nth.is_some());
-        self.list || self.seeks() || self.paused || !blocks.is_empty() || counts_launches
+        self.list || self.seeks() || self.paused || self.machine_code || !blocks.is_empty() || counts_launches
+    }
+
+    /// Whether a kernel that has no PTX is rewritten from its machine code, if it is wanted. `--writes` alone does not
+    /// ask for that, since it would copy all the program's memory before each launch of a framework's kernel.
+    pub fn asks_for_machine_code(&self) -> bool {
+        let Filter { kernel, launches, nth, .. } = &self.filter;
+        self.machine_code || kernel.is_some() || launches.is_some() || nth.is_some() || self.until.is_some()
     }
 
     /// Whether launches are tried first, to find the blocks that are worth recording.

@@ -7,3 +7,9 @@ if ! command -v nvcc >/dev/null; then
   cuda=$(echo "$TOOLS"/cuda/lib/python*/site-packages/nvidia/cu13)
   export PATH=$PATH:$cuda/bin LIBRARY_PATH=$cuda/lib${LIBRARY_PATH:+:$LIBRARY_PATH}
 fi
+
+# nvdisasm, which reads rewritten machine code back.
+if ! command -v nvdisasm >/dev/null; then
+  need_python nvdisasm 'nvidia-cuda-nvdisasm==13.2.*'
+  PATH=$PATH:$(echo "$TOOLS"/nvdisasm/lib/python*/site-packages/nvidia/cu13/bin)
+fi

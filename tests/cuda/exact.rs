@@ -104,7 +104,7 @@ fn what_cannot_be_recorded_runs_as_usual() {
     folder.replay("trace.gt", &["break vector_sum", "run", "print $_arg3"]).exits(0).shows(&["ld.param", "= 70$"]);
     folder.run("gtrace record --kernel nothing ./app").exits(125).shows(&["These kernels ran", "vector_sum"]);
     folder.ok("nvcc -arch=native sum.cu -o bare");
-    folder.ok("gtrace record ./bare").shows(&["vector_sum.* no PTX.*--backend debugger"]).shows(&["= 6969"]);
+    folder.ok("gtrace record ./bare").shows(&["vector_sum.* no PTX.*--kernel"]).shows(&["= 6969"]);
 }
 
 #[test]

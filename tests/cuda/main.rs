@@ -12,6 +12,7 @@ mod mock;
 mod oracle;
 mod python;
 mod quick;
+mod rewriting;
 mod rounding;
 mod signals;
 mod stores;

@@ -6,7 +6,7 @@ use crate::driver::{self, Relaxed, Status, driver};
 use crate::link::{self, Kernel, Link, Standing};
 use crate::parameters::{Arguments, Layout, Parameters, layout};
 use crate::protocol::{LaunchCall, Notice, Order, Stream, TwinLaunch};
-use crate::{orders, reporting, streams, unknown, watch};
+use crate::{orders, reporting, reviews, streams, unknown, watch};
 
 pub fn find(name: &str) -> Option<Hook> {
     Some(match name {
@@ -169,6 +169,10 @@ impl Request {
         let kernel = link.kernels.get_mut(&self.function)?;
         (kernel.standing, kernel.mentioned) = (standing, true);
         drop(link);
+        if let Order::Keep { launch, copies } = &order {
+            let arguments = Arguments { copy: self.arguments.copy.clone(), ..Arguments::default() };
+            reviews::keep(Self { function: self.function, call: self.call.clone(), arguments }, *launch, copies);
+        }
         self.twin_of(order)?.ok()
     }
 
@@ -182,7 +186,7 @@ impl Request {
     }
 
     /// The twin that an order names, if it names one. It is an error, which the recorder has heard, if that cannot run.
-    fn twin_of(&self, order: Order) -> Option<Result<Twin, Status>> {
+    pub fn twin_of(&self, order: Order) -> Option<Result<Twin, Status>> {
         let is_trial = matches!(order, Order::Try { .. });
         let (Order::Twin { twin: order } | Order::TwinForGood { twin: order, .. } | Order::Try { twin: order }) = order
         else {

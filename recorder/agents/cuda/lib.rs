@@ -30,6 +30,7 @@ mod parameters;
 mod protocol;
 mod queries;
 mod reporting;
+mod reviews;
 mod ring;
 mod streams;
 mod triton_names;

@@ -158,6 +158,7 @@ fn carry_out(order: &Order, launch: Option<&Arguments>) -> Option<Reply> {
         | Order::Twin { .. }
         | Order::TwinForGood { .. }
         | Order::Try { .. }
+        | Order::Keep { .. }
         | Order::Marks { .. }
         | Order::AddLines {}
         | Order::Thunk { .. }

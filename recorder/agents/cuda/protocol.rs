@@ -130,6 +130,9 @@ messages! {
         Launched { call: LaunchCall },
         /// The twin of an [`Order::Try`] in this context has ended. Asks.
         Tried { context: u64 },
+        /// The operation of an [`Order::Keep`], or a twin that has been tried for that launch since, has ended. The launch
+        /// can be made again only if it `is_ready`: the agent holds its memory and has waited for its stream. Asks.
+        Reviewing { launch: u32, is_ready: bool },
         /// The driver refused the twin with this launch number and note, and the original runs instead.
         Refused { launch: u32, note: u64, error: String },
         /// It allocated memory, which something other than this process's launches and copies may or may not write.
@@ -232,6 +235,8 @@ messages! {
         TwinForGood { twin: TwinLaunch, notes: Vec<u64> },
         /// Decides: launch this twin, wait for it, and ask again with [`Notice::Tried`].
         Try { twin: TwinLaunch },
+        /// Decides: make these copies, launch the original, and ask with [`Notice::Reviewing`] once its operation has ended.
+        Keep { launch: u32, copies: Vec<[u64; 3]> },
     }
 
     /// What came of an order.

@@ -2,6 +2,7 @@
 #![allow(unsafe_code, reason = "the driver is a C library")]
 
 use super::{Diagnosis, Finding};
+use crate::backends::cuda::{HOW_TO_GET_DISASSEMBLER, find_disassembler};
 use crate::driver_library::{Library, place, text_of};
 
 const NO_DEVICE: i32 = 100;
@@ -47,8 +48,17 @@ fn devices() -> Vec<Finding> {
     }
 }
 
+fn disassembler() -> Finding {
+    const PURPOSE: &str = "reads the machine code of kernels that have no PTX";
+    match find_disassembler() {
+        Some(path) => Finding::good(format!("{} {PURPOSE}", path.display())),
+        None => Finding::bad(format!("nvdisasm, which {PURPOSE}, was not found")).mended_by(HOW_TO_GET_DISASSEMBLER),
+    }
+}
+
 pub fn diagnose() -> Diagnosis {
-    let findings = devices();
+    let mut findings = devices();
     let can_record = findings.iter().any(|device| device.works);
+    findings.push(disassembler());
     Diagnosis { backend: "cuda", purpose: "CUDA, Triton, Numba and CuPy kernels", can_record, findings }
 }

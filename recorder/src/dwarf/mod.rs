@@ -7,6 +7,7 @@ mod bounds;
 mod elf;
 mod entry;
 mod expression;
+mod inlined;
 mod lines;
 mod locator;
 mod module;
@@ -22,6 +23,7 @@ use gtrace_format::model::{Expression, Location, Operand, Piece, Slot, Space, St
 
 pub use elf::OpenError;
 pub(crate) use elf::{Elf, map as map_elf};
+pub use inlined::{InlinedCall, InlinedCalls};
 pub use module::{FunctionSymbol, Module};
 pub use names::demangle;
 pub(crate) use scopes::load;

@@ -3,4 +3,5 @@
 pub mod ptx;
 pub mod sass;
 pub mod spirv;
+pub mod transfer;
 pub mod x86;

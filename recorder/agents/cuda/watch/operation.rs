@@ -137,6 +137,7 @@ impl Operation {
             }
         }
         let _ = self.story.end.set((end, self.launches));
+        crate::reviews::operation_ended(id);
     }
 }
 

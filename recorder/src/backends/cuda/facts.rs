@@ -10,6 +10,8 @@ use crate::isa::ptx::{Body, Function, Instruction, Module, Operand, StateSpace, 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Facts {
     pub has_lines: bool,
+    /// Whether the kernel has no PTX, so that these come from its machine code.
+    pub is_machine_code: bool,
     /// Whether it may wait for another block, another kernel or the host: it polls memory in a loop.
     pub may_wait: bool,
     /// The size of block that it requires.
@@ -115,6 +117,16 @@ impl Search<'_> {
 }
 
 impl Facts {
+    /// Those of a kernel whose code has not been read.
+    pub const UNKNOWN: Self = Self {
+        has_lines: false,
+        is_machine_code: true,
+        may_wait: false,
+        required_block: None,
+        most_threads: 1024,
+        blocks_are_clusters: None,
+    };
+
     /// The name and the facts of each kernel of a module, in its order.
     pub fn of_kernels(module: &Module, bypasses_cache: bool) -> Vec<(String, Self)> {
         let mut search = Search { module, bypasses_cache, known: FxHashMap::default() };
@@ -126,6 +138,7 @@ impl Facts {
             let cluster = directive(kernel, ".reqnctapercluster");
             let facts = Self {
                 has_lines: has_lines(kernel),
+                is_machine_code: false,
                 may_wait: search.of_function(index) == Watching::Waits,
                 required_block,
                 most_threads: largest.map_or(1024, |size| size.into_iter().fold(1, u32::saturating_mul)),
@@ -134,6 +147,12 @@ impl Facts {
             (kernel.name.to_owned(), facts)
         };
         kernels.map(facts).collect()
+    }
+
+    /// The facts of a kernel whose cubin says that its blocks must have one size, or at most another.
+    pub fn of_machine_code(may_wait: bool, required: Option<Dim3>, largest: Option<Dim3>) -> Self {
+        let most_threads = required.or(largest).map_or(1024, |size| size.into_iter().fold(1, u32::saturating_mul));
+        Self { may_wait, required_block: required, most_threads, ..Self::UNKNOWN }
     }
 
     /// The grid and the block that the device runs for those of a launch.

@@ -151,15 +151,15 @@ impl Image {
     }
 
     /// Lets go of the machine code of a fat binary that has no PTX. Libraries load a great deal of that.
-    fn trimmed(mut self) -> Self {
-        self.running.take_if(|_| self.ptx.is_empty() && self.cubin.is_none());
+    pub fn trimmed(mut self) -> Self {
+        self.running.take_if(|_| self.ptx.is_empty() && self.cubin.is_none() && self.fingerprint.is_none());
         self
     }
 
     /// Reads the image at an address.
     pub fn at(read: Read, address: u64, chooser: Chooser) -> Result<Self, Refusal> {
         match field(&read(address, 4)?, 0, 4) {
-            fatbin::MAGIC => fatbin(read, address, chooser).map(Self::trimmed),
+            fatbin::MAGIC => fatbin(read, address, chooser),
             WRAPPER_MAGIC => {
                 // Version 2 is linked device code, and lists the fat binaries that it was linked from.
                 let wrapper = read(address, 24)?;
@@ -176,7 +176,7 @@ impl Image {
                     image.ptx.extend(part.ptx);
                     list += 8;
                 }
-                Ok(image.trimmed())
+                Ok(image)
             }
             ELF_MAGIC => {
                 let size = Some(elf_size(&read(address, 64)?)).filter(|size| *size <= MAX_CUBIN_BYTES);

@@ -4,7 +4,7 @@
 //! driver runs, or have `recover` do so, and `ptxas` its options. `isa::ptx` parses that, `lower` puts it in the trace's
 //! terms, `symbols` and `triton` give lines and variables, and `twin` rewrites it. `compiler` has the driver compile each twin
 //! in the process of `rehearsal`, where `fusion` checks its rounding, and `kernels` loads it. `streams` knows what may
-//! still be running.
+//! still be running. `machine` makes a twin from machine code instead.
 //!
 //! `watch` gives every launch its operation, its tensors and the user's line, and sums up what it wrote.
 //!
@@ -26,6 +26,7 @@ mod inlining;
 mod kernels;
 mod layout;
 mod lower;
+mod machine;
 mod memory;
 mod modules;
 mod notes;
@@ -54,6 +55,7 @@ mod watch;
 
 use std::process::Command;
 
+pub use machine::{HOW_TO_GET as HOW_TO_GET_DISASSEMBLER, find_disassembler, repack as repack_cubin};
 pub use process::serve;
 pub use rehearsal::rehearse;
 

@@ -9,6 +9,7 @@ use super::facts::Facts;
 use super::fusion::Unproven;
 use super::image::{self, Image, Settled};
 use super::lower::{self, Unsupported};
+use super::machine::Unrewritable;
 use super::sources::Given;
 use crate::as_built::AsBuilt;
 use crate::isa::ptx::{Function, Module};
@@ -30,7 +31,9 @@ pub enum Skip {
     Unsupported(#[from] Unsupported),
     #[error(transparent)]
     Unproven(#[from] Unproven),
-    #[error("its rewritten PTX did not load: {0}")]
+    #[error(transparent)]
+    Unrewritable(#[from] Unrewritable),
+    #[error("its twin did not load: {0}")]
     Refused(#[from] Refusal),
     #[error("it may wait for other blocks, and its twin needs more than its {0} registers, so fewer would run at once")]
     Crowded(u32),
@@ -45,15 +48,26 @@ impl Skip {
     pub fn mend(&self) -> &'static str {
         match self {
             Self::NoPtx => {
-                "Build it with -G or -lineinfo, which keep its PTX, or record its machine code with `gtrace record --backend debugger`"
+                "Build it with -G or -lineinfo, which keep its PTX, or name it with --kernel to record its machine code"
             }
             Self::NoLines => {
                 "Build it with -G for variables or -lineinfo for lines, or name it with --kernel to record its assembly"
             }
             Self::Unproven(Unproven::OtherMachineCode) => "Build it with -lineinfo, whose line table shows that",
+            Self::Unrewritable(Unrewritable::NoDisassembler) => {
+                "Put the CUDA toolkit's on PATH, or run `pip install nvidia-cuda-nvdisasm`"
+            }
+            Self::Unrewritable(Unrewritable::Disassembler(_)) => {
+                "Put that of CUDA 12 or later first on PATH; `pip install nvidia-cuda-nvdisasm` has one"
+            }
+            Self::Unrewritable(Unrewritable::NoCubin) => "Record its PTX, without --machine-code",
+            Self::Unrewritable(_) => {
+                "Build it with -G or -lineinfo to record its PTX, or single-step it with `gtrace record --backend debugger`"
+            }
             Self::Nvidia | Self::Obstacle(_) => "It runs as it is",
             Self::Busy => "A later launch of it is recorded once the device is idle",
-            _ => "`gtrace record --backend debugger` can record its machine code",
+            Self::Refused(_) => "`gtrace record --backend debugger` can record its machine code",
+            _ => "`gtrace record --machine-code` or `--backend debugger` can record its machine code",
         }
     }
 
@@ -92,6 +106,8 @@ impl Readable {
 pub struct Loaded {
     /// What it holds for each architecture, until that is first needed.
     pub images: FxHashMap<u32, Image>,
+    /// The cubin that the driver runs on each architecture, if the options may ask for a twin of that.
+    pub machine_code: FxHashMap<u32, Rc<[u8]>>,
     readable: FxHashMap<u32, Result<Rc<Readable>, Rc<Skip>>>,
     /// The sources that it may have been compiled from.
     pub given: Given,

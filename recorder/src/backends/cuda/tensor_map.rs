@@ -1,7 +1,7 @@
 //! Reads the descriptor of a tensor copy (TMA). Its layout is not published: this is what Hopper's driver encodes.
 
 /// How many of its 32-bit words matter.
-pub const WORDS: usize = 15;
+pub const WORDS: usize = crate::isa::transfer::Transfer::MAP_WORDS;
 
 /// The size of an element, by the number of its type.
 const ELEMENT_BYTES: [u64; 13] = [1, 2, 4, 4, 8, 8, 2, 4, 4, 8, 2, 4, 4];

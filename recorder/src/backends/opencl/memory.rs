@@ -459,6 +459,7 @@ mod tests {
             snapshot: 0,
             keep_env: Vec::new(),
             full: false,
+            machine_code: false,
             no_source: false,
             seed: 0,
             single_step: false,

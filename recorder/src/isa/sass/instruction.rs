@@ -4,7 +4,7 @@
 //! family is taken to write every register.
 
 use gtrace_format::model::{
-    Access, AccessKind, Atomicity, Barrier, Comparison, Floats, Guard, Instruction, Op, Operand, Operation, Ordering,
+    Access, AccessKind, Atomicity, Barrier, Class, Comparison, Guard, Instruction, Op, Operand, Operation, Ordering,
     Participants, Recipe, Scalar, Slot, Space, Visibility,
 };
 
@@ -17,22 +17,26 @@ pub const SIZE: u64 = 16;
 
 const WRITE_NO_REGISTER: &str = "ST STG STL STS STSM RED REDG BRA BRX BRXU JMP JMX BSSY BSYNC BREAK EXIT CALL RET BAR NOP \
     WARPSYNC MEMBAR ERRBAR CGAERRBAR CCTL DEPBAR LDGDEPBAR LDGSTS YIELD BPT NANOSLEEP FENCE ENDCOLLECTIVE";
+/// What sm_90 added. Much of its work ends at a later instruction, so one that is single-stepped has every register read.
+const OF_HOPPER: &str = "HGMMA QGMMA IGMMA WARPGROUP SYNCS ELECT USETMAXREG ARRIVES ACQBULK PREEXIT UCGABAR_ARV \
+    UCGABAR_WAIT UTMALDG UTMASTG UTMAREDG UBLKCP UBLKRED UTMACMDFLUSH UTMACCTL UTMAPF UBLKPF";
 const WRITE_PREDICATES: &str = "ISETP UISETP FSETP DSETP HSETP2 PLOP3 UPLOP3 FCHK R2P";
 const WRITE_ONE_VALUE: &str = "MOV UMOV SEL USEL FSEL PRMT UPRMT IADD3 UIADD3 IADD VIADD IMAD UIMAD IMUL IABS IMNMX VIMNMX \
     VIADDMNMX IDP LEA ULEA LOP3 ULOP3 SHF USHF SGXT USGXT BMSK UBMSK BREV UBREV FLO UFLO POPC UPOPC FADD FMUL FFMA FMNMX \
     FSET MUFU FRND DADD DMUL DFMA HADD2 HMUL2 HFMA2 HMNMX2 HSET2 F2F F2FP F2I I2F I2FP I2I S2R S2UR CS2R R2UR P2R UP2UR B2R \
-    BMOV LEPC LD LDG LDL LDS LDSM LDC ULDC ATOM ATOMG ATOMS SHFL VOTE VOTEU MATCH REDUX QSPC";
+    HMMA IMMA DMMA MOVM VIMNMX3 I2IP F2IP BMOV LEPC LD LDG LDL LDS LDSM LDC ULDC ATOM ATOMG ATOMS SHFL VOTE VOTEU MATCH REDUX QSPC";
 /// Bulk copies and surface stores, whose addresses no register holds.
 const WRITE_ANYWHERE: &str = "UTMALDG UTMASTG UTMAREDG UBLKCP UBLKRED SUST SURED SUATOM STAS REDAS";
 const MEET: &str = "BSYNC WARPSYNC BAR UCGABAR_WAIT";
 const JUMP: &str = "BRA BRX BRXU JMP JMX CALL RET EXIT BREAK BPT YIELD NANOSLEEP";
 
 /// A number as a disassembler prints it: decimal, or hexadecimal after `0x`.
-fn parse_number(text: &str) -> Option<u64> {
+pub(super) fn parse_number(text: &str) -> Option<u64> {
     text.strip_prefix("0x").map_or_else(|| text.parse().ok(), |digits| u64::from_str_radix(digits, 16).ok())
 }
 
-pub(super) fn log(slot: Slot) -> Op {
+/// The op that takes a register from the log.
+pub fn log(slot: Slot) -> Op {
     Op::Log(slot, if is_predicate(slot) { 1 } else { 4 })
 }
 
@@ -68,9 +72,9 @@ pub struct KernelFacts<'a> {
 /// An instruction, taken apart.
 pub struct Sass<'a> {
     guard: Option<&'a str>,
-    opcode: &'a str,
-    modifiers: Vec<&'a str>,
-    operands: Vec<&'a str>,
+    pub opcode: &'a str,
+    pub(super) modifiers: Vec<&'a str>,
+    pub operands: Vec<&'a str>,
 }
 
 impl<'a> Sass<'a> {
@@ -85,16 +89,18 @@ impl<'a> Sass<'a> {
         Self { guard, opcode: parts.next().unwrap_or_default(), modifiers: parts.collect(), operands }
     }
 
-    fn is(&self, opcodes: &str) -> bool {
+    /// Whether its opcode is one of these words.
+    pub fn is(&self, opcodes: &str) -> bool {
         opcodes.split(' ').any(|opcode| opcode == self.opcode)
     }
 
-    fn has(&self, modifiers: &str) -> bool {
+    /// Whether any of these words is among its modifiers.
+    pub fn has(&self, modifiers: &str) -> bool {
         modifiers.split(' ').any(|modifier| self.modifiers.contains(&modifier))
     }
 
     fn is_known(&self) -> bool {
-        [WRITE_NO_REGISTER, WRITE_PREDICATES, WRITE_ONE_VALUE].iter().any(|family| self.is(family))
+        [WRITE_NO_REGISTER, WRITE_PREDICATES, WRITE_ONE_VALUE, OF_HOPPER].iter().any(|family| self.is(family))
     }
 
     /// Whether lanes may wait here, and go on when others arrive.
@@ -110,6 +116,17 @@ impl<'a> Sass<'a> {
     /// Whether its lanes may go anywhere but to the next instruction.
     pub fn jumps(&self) -> bool {
         self.is(JUMP)
+    }
+
+    /// Whether it is a product that the four warps of a group make together, and that ends at a later instruction.
+    pub fn multiplies_in_group(&self) -> bool {
+        self.is("HGMMA QGMMA IGMMA")
+    }
+
+    /// The rows, the columns and the depth of such a product.
+    pub(super) fn group_shape(&self) -> Option<[u16; 3]> {
+        let lengths = |shape: &&str| shape.split('x').map(|length| length.parse().ok()).collect::<Option<Vec<u16>>>();
+        self.modifiers.iter().find_map(lengths)?.try_into().ok()
     }
 
     /// Whether it changes no register and no memory, and goes on to the next.
@@ -149,7 +166,7 @@ impl<'a> Sass<'a> {
     }
 
     /// How many registers its result has, or the value that it stores.
-    fn width(&self) -> u32 {
+    pub(super) fn width(&self) -> u32 {
         let types = || self.modifiers.iter().filter(|part| part.len() == 3 && part.starts_with(['F', 'S', 'U']));
         let is_double = match self.opcode {
             "F2F" => types().find(|part| part.starts_with('F') && **part != "FTZ") == Some(&"F64"),
@@ -157,6 +174,16 @@ impl<'a> Sass<'a> {
             "F2I" => self.has("S64 U64"),
             "CS2R" => !self.has("32"),
             "LDSM" | "STSM" => self.has("2"),
+            "HMMA" => return if self.has("F32") { 4 } else { 2 },
+            "DMMA" => return if self.has("884 8x8x4") { 4 } else { 8 },
+            "SYNCS" => true,
+            _ if self.multiplies_in_group() => {
+                let has_halves = self.float_types().next() == Some(Scalar::Half);
+                return self
+                    .group_shape()
+                    .map_or(0, |[_, columns, _]| u32::from(columns) / if has_halves { 4 } else { 2 });
+            }
+            "IMMA" => return if self.has("8816 8832") { 2 } else { 4 },
             _ if self.is("ATOM ATOMG ATOMS RED REDG") => self.has("64 S64 U64 F64 F32x2"),
             _ => self.has("64 WIDE") || self.is("DADD DMUL DFMA LEPC"),
         };
@@ -164,13 +191,16 @@ impl<'a> Sass<'a> {
     }
 
     /// How many of its first operands are results.
-    fn results(&self) -> usize {
+    pub(super) fn results(&self) -> usize {
         let is_flag = |operand: &&&str| operand.starts_with('P') && **operand != "PR" || operand.starts_with("UP");
         let flags = |from: usize, most: usize| self.operands.iter().skip(from).take(most).take_while(is_flag).count();
         let leading = flags(0, 2);
         let count = match self.opcode {
             _ if self.is(WRITE_NO_REGISTER) => 0,
-            _ if self.is(WRITE_PREDICATES) => leading,
+            _ if self.is(WRITE_PREDICATES) || self.is("USETMAXREG") => leading,
+            "ELECT" => 2,
+            "SYNCS" => usize::from(!self.has("CCTL")),
+            _ if self.is(OF_HOPPER) => usize::from(self.multiplies_in_group()),
             "VOTE" | "VOTEU" => self.operands.len().saturating_sub(1),
             _ => leading + 1 + flags(leading + 1, 2),
         };
@@ -187,11 +217,20 @@ impl<'a> Sass<'a> {
         self.is_known().then(|| results.flat_map(span).collect())
     }
 
-    fn read(&self) -> Vec<Slot> {
+    /// Whether its numbers are doubles, each in two registers.
+    pub(super) fn reads_doubles(&self) -> bool {
+        self.is("DADD DMUL DFMA DSETP")
+            || self.is("F2F F2I FRND") && self.float_types().next_back() == Some(Scalar::Double)
+    }
+
+    pub(super) fn read(&self) -> Vec<Slot> {
         let mut slots = Vec::new();
         let sources = &self.operands[if self.is_known() { self.results() } else { 0 }..];
         for (index, operand) in sources.iter().enumerate().filter(|(_, operand)| !operand.contains("desc[")) {
-            let is_wide = self.is("DADD DMUL DFMA DSETP") || (self.has("WIDE") && index == 2);
+            let is_wide = match self.opcode {
+                "I2F" => self.has("S64 U64"),
+                _ => self.reads_doubles() || (self.is("IMAD UIMAD") && self.has("WIDE HI") && index == 2),
+            };
             for slot in operand.split(|letter: char| !letter.is_ascii_alphanumeric()).filter_map(register) {
                 slots.extend([slot].into_iter().chain((is_wide && !is_predicate(slot)).then(|| slot.plus(1))));
             }
@@ -200,7 +239,7 @@ impl<'a> Sass<'a> {
     }
 
     /// A register's or a constant's value.
-    fn operand(text: &str, part: u32) -> Option<Operand> {
+    pub(super) fn operand(text: &str, part: u32) -> Option<Operand> {
         let number = |text: &str| match text.strip_prefix('-') {
             Some(digits) => parse_number(digits).map(u64::wrapping_neg),
             None => parse_number(text).filter(|_| text.starts_with("0x")),
@@ -241,7 +280,12 @@ impl<'a> Sass<'a> {
             "LDS" | "STS" | "ATOMS" | "STSM" | "LDGSTS" | "SYNCS" => Space::Shared,
             _ => return None,
         };
-        let inside = self.operands.iter().find_map(|operand| operand.rsplit_once('['))?.1.strip_suffix(']')?;
+        self.memory_operand(space, self.operands.iter().find(|operand| operand.contains('['))?)
+    }
+
+    /// One of its operands that is in brackets.
+    pub(super) fn memory_operand(&self, space: Space, text: &str) -> Option<MemoryOperand> {
+        let inside = text.rsplit_once('[')?.1.strip_suffix(']')?;
         let size = match self.opcode {
             "STSM" => 16,
             "SYNCS" => 8,
@@ -281,7 +325,7 @@ impl<'a> Sass<'a> {
         results.find(|slot| !is_predicate(*slot)).filter(|_| !self.has("CAST"))
     }
 
-    fn atomicity(&self) -> Atomicity {
+    pub fn atomicity(&self) -> Atomicity {
         let scopes = [("CTA SM", Visibility::Block), ("SYS", Visibility::System)];
         let default = if self.is("ATOMS") { Visibility::Block } else { Visibility::Device };
         let visibility = scopes.into_iter().find(|(names, _)| self.has(names)).map_or(default, |scope| scope.1);
@@ -345,7 +389,7 @@ impl<'a> Sass<'a> {
         (before, after)
     }
 
-    fn control(&self, is_call: bool) -> Option<Op> {
+    pub(super) fn control(&self, is_call: bool) -> Option<Op> {
         let operand = |index: usize| Self::operand(self.operands.get(index)?, 0);
         let barrier = |participants, id, waits| Op::Barrier(Barrier { participants, id, arrives: true, waits });
         Some(match self.opcode {
@@ -362,16 +406,23 @@ impl<'a> Sass<'a> {
         })
     }
 
+    pub fn guard(&self) -> Option<Guard> {
+        let guard = self.guard?;
+        Some(Guard { slot: register(guard.trim_start_matches('!'))?, negated: guard.starts_with('!') })
+    }
+
+    /// Whether its guard is always false.
+    pub fn never_runs(&self) -> bool {
+        matches!(self.guard, Some("!PT" | "!UPT"))
+    }
+
     /// The instruction's effects. `is_call` is false for a `CALL` that only jumps.
     pub fn lower(&self, kernel: &KernelFacts, is_call: bool) -> Instruction {
-        let guard = self.guard.and_then(|guard| {
-            Some(Guard { slot: register(guard.trim_start_matches('!'))?, negated: guard.starts_with('!') })
-        });
-        if self.guard.is_some_and(|guard| guard == "!PT" || guard == "!UPT") {
+        if self.never_runs() {
             return Instruction::default();
         }
         let (mut ops, after) = self.address().map(|address| self.accesses(&address)).unwrap_or_default();
-        let written = self.written().unwrap_or_else(|| kernel.registers.to_vec());
+        let written = self.written().filter(|_| !self.is(OF_HOPPER)).unwrap_or_else(|| kernel.registers.to_vec());
         let copied = self.copied(kernel);
         match &copied {
             Some(sources) => {
@@ -386,12 +437,11 @@ impl<'a> Sass<'a> {
             ops.extend(unlogged.map(|slot| Op::Check(*slot, 4)));
         }
         ops.extend(self.control(is_call));
-        let floats = [("FADD FMUL FFMA FMNMX", Scalar::Single), ("DADD DMUL DFMA", Scalar::Double)].into_iter();
-        let floats = floats.filter(|(family, _)| self.is(family)).map(|(_, scalar)| Floats { scalar, count: 1 }).next();
         Instruction {
-            guard,
+            guard: self.guard(),
             ops,
-            floats,
+            floats: self.floats().filter(|_| !self.multiplies_in_group()),
+            class: if self.multiplies_in_group() { Class::Plain } else { self.class() },
             reads: if copied.is_some() { Vec::new() } else { self.read() },
             ..Instruction::default()
         }

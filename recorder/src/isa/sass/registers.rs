@@ -12,13 +12,15 @@ pub struct RegisterFile {
 }
 
 pub const GENERAL: RegisterFile = RegisterFile { prefix: "R", first: Slot::lane(0), count: 255 };
-pub(super) const PREDICATES: RegisterFile = RegisterFile { prefix: "P", first: Slot::lane(255), count: 7 };
-pub(super) const UNIFORM: RegisterFile =
+pub const PREDICATES: RegisterFile = RegisterFile { prefix: "P", first: Slot::lane(255), count: 7 };
+pub const UNIFORM: RegisterFile =
     RegisterFile { prefix: "UR", first: Slot { bank: Bank::Warp, index: 262 }, count: 63 };
-pub(super) const UNIFORM_PREDICATES: RegisterFile =
+pub const UNIFORM_PREDICATES: RegisterFile =
     RegisterFile { prefix: "UP", first: Slot { bank: Bank::Warp, index: 325 }, count: 7 };
 const FILES: [RegisterFile; 4] = [GENERAL, PREDICATES, UNIFORM, UNIFORM_PREDICATES];
 
+/// How many slots the registers have, before those for other values.
+pub const REGISTERS: u32 = 332;
 pub const STACK_POINTER: Slot = Slot::lane(1);
 pub const SHARED_WINDOW: Slot = Slot::lane(332);
 pub const LOCAL_WINDOW: Slot = Slot::lane(333);
@@ -30,7 +32,10 @@ pub(super) const UNKNOWN: Slot = Slot::lane(336);
 pub const STORED: Slot = Slot::lane(337);
 /// Whether the trace knows what the lane's atomic stored.
 pub const IS_STORED_KNOWN: Slot = Slot::lane(341);
-pub const SLOTS: u32 = 342;
+/// The slots for the values that one instruction computes on the way to its results.
+pub(super) const TEMPORARY: Slot = Slot::lane(342);
+pub(super) const TEMPORARIES: u32 = 24;
+pub const SLOTS: u32 = TEMPORARY.index + TEMPORARIES;
 
 impl RegisterFile {
     /// The slot of the register with this number, if the file has one.
@@ -38,8 +43,13 @@ impl RegisterFile {
         (number < self.count).then(|| self.first.plus(number))
     }
 
-    pub(super) fn slots(self) -> impl Iterator<Item = Slot> {
+    pub fn slots(self) -> impl Iterator<Item = Slot> {
         (0..self.count).map(move |number| self.first.plus(number))
+    }
+
+    /// The number of the register in a slot, if it is of this file.
+    pub fn number(self, slot: Slot) -> Option<u8> {
+        self.has(slot).then(|| (slot.index - self.first.index) as u8)
     }
 
     /// Whether a slot is that of a register of this file.

@@ -1,6 +1,9 @@
 //! What instructions are taken to write and to touch.
 
+use std::collections::HashMap;
+
 use gtrace_format::model::{Op, Operand, Recipe, Slot, Space};
+use gtrace_format::stream::evaluate;
 
 use super::instruction::log;
 use super::*;
@@ -49,7 +52,7 @@ fn results_have_their_widths_and_predicates() {
 
 #[test]
 fn an_unknown_instruction_logs_every_register() {
-    assert_eq!(lowered("HMMA.16816.F32 R4, R8, R12, R4"), slots("R0 R1 P0").into_iter().map(log).collect::<Vec<_>>());
+    assert_eq!(lowered("BMMA.88128 R4, R8, R12, R4"), slots("R0 R1 P0").into_iter().map(log).collect::<Vec<_>>());
 }
 
 #[test]
@@ -75,4 +78,64 @@ fn addresses_have_their_terms() {
     assert_eq!(terms("STL.128 [R1], R4"), (Space::Local, vec![(1, false, 1)], 0, 16));
     assert_eq!(terms("LDG.E R0, [R2.U32+UR4]"), (Space::Global, vec![(2, false, 1), (266, true, 1)], 0, 4));
     assert_eq!(terms("LDGSTS.E.128 [R3+0x10], desc[UR4][R4.64]"), (Space::Shared, vec![(3, false, 1)], 16, 16));
+}
+
+/// What a recipe gives its results, from these values of its inputs; `None` if the results are logged instead.
+fn computed(text: &str, inputs: &[(&str, u64)]) -> Option<Vec<u64>> {
+    let (sass, kernel) = (Sass::new(text), KernelFacts { registers: &[], parameters: 0x210..0x21c, full: false });
+    let around = Surroundings {
+        kernel: &kernel,
+        is_defined: &|slot| slot != Slot::lane(99),
+        is_call: false,
+        queues: &[],
+        works_on: None,
+    };
+    let mut values: HashMap<_, _> = inputs.iter().map(|(name, value)| (register(name).unwrap(), *value)).collect();
+    for op in sass.lower_logged(&around).unwrap().model.ops {
+        let Op::Compute(slot, recipe) = op else { return None };
+        let value = |operand| match operand {
+            Operand::Slot(slot) => values[&slot],
+            Operand::Constant(value) => value,
+            other => panic!("{other:?}"),
+        };
+        values.insert(slot, evaluate(&recipe, recipe.operands.map(value)));
+    }
+    Some(sass.written()?.iter().map(|slot| values[slot]).collect())
+}
+
+#[test]
+fn recipes_carry_shift_and_compare() {
+    let inputs = [("R0", 0xffff_fff0), ("R1", 0x20), ("R2", 3), ("R3", 0x8000_0000), ("P0", 1), ("P1", 0)];
+    for (text, results) in [
+        ("IADD3 R0, P0, R0, R1, RZ", &[0x10, 1][..]),
+        ("IADD3 R0, P0, R2, -R1, RZ", &[0xffff_ffe3, 0]),
+        ("IADD3 R0, P1, R2, -RZ, RZ", &[3, 1]),
+        ("IADD3.X R0, R1, ~R2, RZ, P0, !PT", &[0x1d]),
+        ("IMAD.WIDE R0, R0, 0x4, R2", &[0xffff_ffc3, 0x7fff_ffff]),
+        ("IMAD.HI.U32 R4, R0, R1, R2", &[0x8000_001f]),
+        ("LEA R0, P1, R0, R1, 0x1", &[0, 1]),
+        ("LEA.HI.X R4, R0, R1, R2, 0x4, P0", &[0x60]),
+        ("LEA.HI.SX32 R4, R3, R2, 0x1", &[2]),
+        ("SHF.R.S32.HI R4, RZ, R1, R3", &[0xffff_ffff]),
+        ("SHF.L.U64.HI R4, R0, 0x2, R2", &[0xf]),
+        ("ISETP.LT.AND P0, PT, R0, R2, !P1", &[1]),
+        ("ISETP.GT.U32.AND.EX P0, PT, R2, 0x3, PT, P0", &[1]),
+        ("FSETP.GEU.AND P0, PT, R0, -INF , PT", &[1]),
+        ("FFMA R4, -R3, R3, 1.5", &[0x3fc0_0000]),
+        ("SEL R4, R1, 0x7, !P0", &[7]),
+    ] {
+        assert_eq!(computed(text, &inputs).as_deref(), Some(results), "{text}");
+    }
+    for text in ["IADD3 R0, P0, R0, R1, R2", "FADD.RZ R0, R1, R2", "MOV R0, R99", "MOV R0, c[0x3][0x0]"] {
+        assert_eq!(computed(text, &inputs), None, "{text}");
+    }
+}
+
+#[test]
+fn every_truth_table_is_computed() {
+    for table in 0..256 {
+        let text = format!("LOP3.LUT P0, R1, R0, R1, R2, {table:#x}, !PT");
+        let rows = [("R0", 0xf0f0_f0f0), ("R1", 0xcccc_cccc), ("R2", 0xaaaa_aaaa)];
+        assert_eq!(computed(&text, &rows), Some(vec![u64::from(table != 0), table * 0x0101_0101]), "{text}");
+    }
 }

@@ -107,6 +107,7 @@ fn options(folder: &tempfile::TempDir) -> Options {
         snapshot: 0,
         keep_env: Vec::new(),
         full: false,
+        machine_code: false,
         no_source: true,
         seed: 0,
         single_step: false,

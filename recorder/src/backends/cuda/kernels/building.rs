@@ -65,7 +65,17 @@ impl Kernels<'_> {
         let (recursive, tests_every_float) = (unit.recursive, !unit.stores.has_untested_floats);
         let (triton, Unit { stretches, writes_unseen, .. }) = (self.triton.find(&readable.settled, &arguments), unit);
         let unannounced = Unannounced { program, assembly, stretches, writes_unseen, triton }.into();
-        Ok(Twin { code: Default::default(), unannounced, function, arguments, recursive, variables, tests_every_float })
+        Ok(Twin {
+            code: Default::default(),
+            unannounced,
+            function,
+            arguments,
+            recursive,
+            variables,
+            constants: Vec::new(),
+            tests_every_float,
+            is_machine_code: false,
+        })
     }
 
     pub(super) fn build_prober(
@@ -83,7 +93,7 @@ impl Kernels<'_> {
         unit.stores = Stores::of(&unit, &study.pointees);
         let request = Request { kernel, readable, variant: Variant::Probing(probe), registers };
         let (function, variables) = self.load_apart(agent, &request, &mut unit)?;
-        Ok(Prober { function, variables, recursive: unit.recursive })
+        Ok(Prober { function, variables, constants: Vec::new(), recursive: unit.recursive })
     }
 
     /// Compiles a twin into a module of its own, and loads that.

@@ -1,15 +1,17 @@
 //! Makes and loads the twins of the program's kernels, and keeps them.
 //!
-//! A [`Twin`] logs itself, and a [`Prober`] only tests its stores. `study` finds those stores, and `building` makes both.
+//! A [`Twin`] logs itself, and a [`Prober`] only tests its stores. `study` finds those stores, and `building` makes both
+//! from PTX. `rewriting` makes a twin from machine code.
 
 mod building;
+mod rewriting;
 mod study;
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use gtrace_format::model::{AllocationKind, Argument, Program, ProgramId};
+use gtrace_format::model::{AllocationKind, Argument, Launch, Program, ProgramId};
 use rustc_hash::FxHashMap;
 
 pub use self::study::{Hints, Study};
@@ -18,6 +20,7 @@ use super::compiler::{TwinCompiler, TwinTarget};
 use super::facts::{self, Facts};
 use super::image::{self, Chooser, Image};
 use super::lower::{Stretch, Unit};
+use super::machine::{self, MachineKernel};
 use super::modules::{Loaded, Readable, Skip};
 use super::protocol::{Container, ModuleImage};
 use super::ptxas::Options;
@@ -77,8 +80,12 @@ pub struct Twin {
     pub arguments: Vec<Argument>,
     pub recursive: bool,
     pub variables: Vec<Variable>,
+    /// The copies that give it the original's constants before each launch: to, from and size.
+    pub constants: Vec<[u64; 3]>,
     /// Whether its tests see every float that it computes and stores.
     pub tests_every_float: bool,
+    /// Whether it was made from machine code. Such a twin does not test its stores.
+    pub is_machine_code: bool,
 }
 
 impl Twin {
@@ -93,6 +100,8 @@ pub struct Prober {
     pub function: Function,
     pub recursive: bool,
     pub variables: Vec<Variable>,
+    /// As for a [`Twin`].
+    pub constants: Vec<[u64; 3]>,
 }
 
 /// A twin, or why there is none.
@@ -144,6 +153,8 @@ pub struct Kernels<'a> {
     compiled: FxHashMap<u64, (Vec<String>, Given)>,
     sources: Sources,
     pub triton: TritonKernels,
+    /// The kernel whose machine code was read last.
+    last_read: Option<(Kernel, Made<MachineKernel>)>,
 }
 
 /// The most registers with which this many warps fit on a multiprocessor. Each quarter of one has 512 registers a lane.
@@ -167,6 +178,7 @@ impl<'a> Kernels<'a> {
             compiled: FxHashMap::default(),
             sources: Sources::default(),
             triton,
+            last_read: None,
         }
     }
 
@@ -218,14 +230,17 @@ impl<'a> Kernels<'a> {
             if image.is_compiled_at_load && !options.is_empty() {
                 image.options = vec![Options::parse(options)];
             }
+            if self.session.options.asks_for_machine_code() {
+                loaded.machine_code.extend(image.running.clone().map(|cubin| (architecture, cubin)));
+            }
             if image.cubin.is_some() || !image.ptx.is_empty() {
                 loaded.as_built = AsBuilt::of_image_at(self.pid, address);
             }
-            loaded.images.insert(architecture, image);
+            loaded.images.insert(architecture, image.trimmed());
         }
         // One module cannot stand in for the code of several kinds of device.
         let replacement = match architectures[..] {
-            [only] if loaded.images[&only].calls_indirectly() => {
+            [only] if !self.session.options.machine_code && loaded.images[&only].calls_indirectly() => {
                 loaded.read(agent, only, "").ok().and_then(|readable| self.with_twins(&readable, only))
             }
             _ => None,
@@ -246,6 +261,7 @@ impl<'a> Kernels<'a> {
     /// Forgets a container, and gives the addresses of the variables that its twins used.
     pub fn unloaded(&mut self, container: Container) -> Vec<u64> {
         self.loaded.remove(&container);
+        self.last_read = None;
         self.studies.retain(|kernel, _| kernel.container != container);
         self.probers.retain(|(kernel, _), _| kernel.container != container);
         let gone = self.twins.extract_if(|kernel, _| kernel.container == container).flat_map(|(_, twins)| twins);
@@ -287,8 +303,14 @@ impl<'a> Kernels<'a> {
 
     /// Loads a twin with at most this many registers. That waits for the kernels that are running.
     pub fn load_twin(&mut self, agent: &mut Agent, kernel: &Kernel, registers: u32, hints: Hints) -> Made {
-        let readable = self.read(agent, kernel)?;
-        let made = self.build_twin(agent, (kernel, &readable), registers, hints).map(Rc::new).map_err(Rc::new);
+        let built = if self.takes_machine_code(agent, kernel) {
+            self.build_machine_twin(agent, kernel, registers)
+        } else {
+            let readable = self.read(agent, kernel)?;
+            let built = self.build_twin(agent, (kernel, &readable), registers, hints);
+            built.or_else(|cause| self.fall_back(agent, kernel, registers, cause))
+        };
+        let made = built.map(Rc::new);
         self.twins.entry(kernel.clone()).or_default().push(Attempt { limit: registers, made: made.clone() });
         made
     }
@@ -298,7 +320,11 @@ impl<'a> Kernels<'a> {
         if let Some(known) = self.studies.get(kernel) {
             return known.clone();
         }
-        let made = building::study(kernel, &*self.read(agent, kernel)?, hints).map(Rc::new).map_err(Rc::new);
+        let made = match self.turns_to_machine_code(agent, kernel) {
+            true => self.study_machine_code(kernel),
+            false => building::study(kernel, &*self.read(agent, kernel)?, hints),
+        };
+        let made = made.map(Rc::new).map_err(Rc::new);
         self.studies.insert(kernel.clone(), made.clone());
         made
     }
@@ -310,21 +336,26 @@ impl<'a> Kernels<'a> {
 
     /// Like [`load_twin`](Self::load_twin), for a kernel that has been studied.
     pub fn load_prober(&mut self, agent: &mut Agent, kernel: &Kernel, probe: Probe, registers: u32) -> Made<Prober> {
-        let (readable, study) = (self.read(agent, kernel)?, self.study(agent, kernel, Hints::default())?);
-        let made = self.build_prober(agent, (kernel, &readable), registers, (probe, &study));
+        let made = if self.turns_to_machine_code(agent, kernel) {
+            rewriting::build_prober(agent, (kernel, &*self.machine_code(kernel)?), probe, registers)
+        } else {
+            let (readable, study) = (self.read(agent, kernel)?, self.study(agent, kernel, Hints::default())?);
+            self.build_prober(agent, (kernel, &readable), registers, (probe, &study))
+        };
         let (made, attempts) = (made.map(Rc::new).map_err(Rc::new), self.probers.entry((kernel.clone(), probe)));
         attempts.or_default().push(Attempt { limit: registers, made: made.clone() });
         made
     }
 
     /// The code of a twin that is about to be launched. The first time, its program and its sources go into the trace.
-    pub fn code(&mut self, kernel: &Kernel, twin: &Twin) -> Arc<Code> {
+    pub fn code(&mut self, kernel: &Kernel, twin: &Twin, launch: &Launch) -> Arc<Code> {
         let announce = || {
             let Unannounced { mut program, assembly, stretches, writes_unseen, triton } = twin.unannounced.take();
             let (id, loaded) = (self.sink.new_program(), &self.loaded[&kernel.container]);
             for path in &mut program.files {
                 if let Some(assembly) = &assembly {
-                    self.sink.source(path, assembly);
+                    let heading = if twin.is_machine_code { machine::heading(launch) } else { String::new() };
+                    self.sink.source(path, &(heading + assembly));
                 } else if let Some((name, text)) = self.sources.claim(path, &program.functions[0].name, &loaded.given) {
                     self.sink.source(&name, &text);
                     *path = name;

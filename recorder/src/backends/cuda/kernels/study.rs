@@ -1,9 +1,11 @@
 //! What is known of a kernel's stores and parameters before any twin of it is compiled.
 
-use gtrace_format::model::{Argument, Element, Tensor};
+use gtrace_format::model::{Argument, Element, Scalar, Tensor};
 
 use crate::backends::cuda::lower::{self, Unit};
-use crate::backends::cuda::stores::{Pointee, Pointees, Stores, signature};
+use crate::backends::cuda::machine::MachineKernel;
+use crate::backends::cuda::stores::{Footprint, Pointee, Pointees, Root, Roots, Stores, signature};
+use crate::backends::cuda::watch::arguments;
 use crate::isa::ptx::Declaration;
 
 /// The arguments of a launch, and the tensors that a framework says they point to.
@@ -79,7 +81,30 @@ pub fn declared_arguments_of(unit: &Unit) -> Vec<Argument> {
     arguments_of(unit).into_iter().map(declared).collect()
 }
 
+/// The parameters of a kernel that has no PTX, with the types that its mangled name gives them.
+pub fn declared_types(symbol: &str, arguments: &[Argument]) -> Vec<Argument> {
+    let values: Vec<_> = arguments.iter().map(|argument| vec![0; argument.size as usize]).collect();
+    let pointees = signature::pointees(symbol).filter(|types| types.len() == arguments.len()).unwrap_or_default();
+    let declared = |(index, (argument, named)): (usize, (&Argument, &Argument))| {
+        let bits = matches!(argument.size, 1 | 2 | 4 | 8).then(|| Scalar::Unsigned(8 * argument.size as u8));
+        let argument = Argument { scalar: named.scalar.or(bits), ..*argument };
+        pointees.get(index).copied().flatten().map_or(argument, |pointee| typed(argument, pointee))
+    };
+    arguments.iter().zip(arguments::layout(symbol, &values).iter()).enumerate().map(declared).collect()
+}
+
 impl Study {
+    /// That of a kernel that has only machine code, whose stores may go anywhere and are never tested.
+    pub fn of_machine_code(code: &MachineKernel) -> Self {
+        let types = signature::pointees(&code.name).filter(|types| types.len() == code.arguments.len());
+        let pointees = code.arguments.iter().zip(types.unwrap_or_default());
+        let pointees = pointees.filter_map(|(argument, pointee)| Some((argument.offset, pointee?))).collect();
+        let anywhere = || [Roots::from([Root::Unknown])].into();
+        let footprint = Footprint { reads: anywhere(), writes: anywhere(), communicates: false, prints: code.prints };
+        let stores = Stores { has_untested_floats: true, footprint, ..Stores::default() };
+        Self { arguments: code.arguments.clone(), pointees, stores }
+    }
+
     pub fn of(unit: &Unit, hints: Hints) -> Self {
         let pointees = pointees_of(unit, hints);
         Self { arguments: arguments_of(unit), stores: Stores::of(unit, &pointees), pointees }

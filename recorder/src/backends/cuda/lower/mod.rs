@@ -22,10 +22,10 @@ pub use self::context::{Logged, Role, Source};
 pub use self::flow::Resunk;
 pub use self::names::{Meaning, Names, Register, scalar_of};
 pub use self::stretches::{Opening, Row, Stretch};
-pub use self::transfers::{Queue, Transfer};
 use super::fusion::InstructionIndex;
 use super::stores::Stores;
 use crate::isa::ptx::{self, Body, Declaration, Module, StateSpace, SyntaxError};
+pub use crate::isa::transfer::{Queue, Transfer};
 
 /// Why a kernel cannot be rewritten.
 #[derive(Debug, thiserror::Error)]

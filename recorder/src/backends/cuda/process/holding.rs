@@ -12,7 +12,7 @@ use crate::backends::cuda::stores::{Footprint, Root, Roots};
 
 /// A larger buffer is given back after each launch, since the program may need the memory. It is also the most that is
 /// copied before every launch of a kernel whose pointers cannot be followed.
-const SMALL_BUFFER_BYTES: u64 = 256 << 20;
+pub const SMALL_BUFFER_BYTES: u64 = 256 << 20;
 
 /// Why a launch cannot be made again.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -25,6 +25,8 @@ pub enum Unrepeatable {
     Unbounded,
     #[error("the device has no room for a copy of the {} that it overwrites", HumanBytes(*.0))]
     NoRoom(u64),
+    #[error("it may overwrite {}, which is too much to copy before every launch", HumanBytes(*.0))]
+    TooLarge(u64),
     #[error("it is a node of a graph")]
     InGraph,
     #[error("other work that may be waiting was running")]

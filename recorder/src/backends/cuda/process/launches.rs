@@ -27,6 +27,8 @@ pub struct Known {
     name: Arc<str>,
     /// `None` if its PTX cannot be had.
     facts: Option<Facts>,
+    /// What its machine code says instead, once that has been read.
+    machine_facts: Option<Facts>,
     /// Why it is never recorded, if it never is.
     excuse: Option<Excuse>,
     /// The layout of its arguments in a launch that is only listed.
@@ -35,7 +37,7 @@ pub struct Known {
     watch: Option<Watch>,
 }
 
-/// A launch of a kernel whose PTX is known.
+/// A launch of a kernel that may get a twin.
 #[derive(Clone)]
 pub struct Site {
     pub call: LaunchCall,
@@ -153,30 +155,54 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         let kernel =
             Kernel { container: call.container, name: call.name.clone(), context, architecture: device.architecture };
         let facts = self.kernels.facts(agent, &kernel);
-        self.known(&call).facts = facts.as_ref().ok().copied();
+        let known = self.known(&call);
+        known.facts = facts.as_ref().ok().copied().or(known.machine_facts);
         self.prepared.retain(|(container, name)| (*container, name) != (call.container, &call.name));
         let (launch, share) = self.number(&call);
         self.read_notes_now_and_then(launch.number);
         let share = self.wanted(&launch, share, context);
+        let (registers, operation) = (register_budget(&launch, call.cooperative, &device), self.operation_of(&call));
+        let parameters = self.kernels.lay_out(&kernel, &call.arguments);
+        let site = Site { call, kernel, facts: Facts::UNKNOWN, registers, operation, parameters };
         match facts {
-            Ok(facts) => {
-                let registers = register_budget(&launch, call.cooperative, &device);
-                let (operation, parameters) =
-                    (self.operation_of(&call), self.kernels.lay_out(&kernel, &call.arguments));
-                self.launching_with_ptx(
-                    agent,
-                    &Site { call, kernel, facts, registers, operation, parameters },
-                    launch,
-                    share,
-                )
+            Ok(facts) => self.launching_with_code(agent, &Site { facts, ..site }, launch, share),
+            Err(skip) => self.launching_without_ptx(agent, site, launch, share, skip),
+        }
+    }
+
+    /// Turns to a kernel's machine code if its launch is wanted and the options ask for that. Otherwise lists the launch.
+    fn launching_without_ptx(
+        &mut self,
+        agent: &mut Agent,
+        site: Site,
+        launch: Launch,
+        share: Result<Share, Declined>,
+        mut skip: Rc<Skip>,
+    ) -> Order {
+        let is_wanted = share.is_ok() && self.kernels.takes_machine_code(agent, &site.kernel);
+        let is_until = self.session.options.until.is_some();
+        if is_wanted && is_until && site.operation.is_scanned {
+            if let Some(order) = self.keep(agent, &site, &launch) {
+                return order;
             }
-            Err(skip) => {
-                let declined = share.err().unwrap_or_else(|| self.explain(&launch, &skip));
-                self.preload(agent, context, None);
-                self.add(&call, declined.excuse.applied_to(launch), false);
-                self.run_original(&call, declined)
+        } else if is_wanted && !is_until {
+            let known = self.known(&site.call).machine_facts;
+            match known.map_or_else(|| self.kernels.machine_code(&site.kernel).map(|code| code.facts()), Ok) {
+                Ok(facts) => {
+                    let (known, (grid, block)) = (self.known(&site.call), facts.shape(launch.grid, launch.block));
+                    (known.facts, known.machine_facts) = (Some(facts), Some(facts));
+                    let launch = Launch { grid, block, ..launch };
+                    return self.launching_with_code(agent, &Site { facts, ..site }, launch, share);
+                }
+                Err(cause) => skip = cause,
             }
         }
+        let mut declined = share.err().unwrap_or_else(|| self.explain(&launch, &skip));
+        // Another launch of the kernel may be one that can be kept.
+        declined.for_good &= !(is_wanted && is_until);
+        self.preload(agent, site.kernel.context, None);
+        self.add(&site.call, declined.excuse.applied_to(launch), false);
+        self.run_original(&site.call, declined)
     }
 
     fn run_original(&mut self, call: &LaunchCall, Declined { excuse, for_good }: Declined) -> Order {
@@ -187,7 +213,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
     }
 
     /// Has a launch recorded or tried if it is wanted, and else watched.
-    fn launching_with_ptx(
+    fn launching_with_code(
         &mut self,
         agent: &mut Agent,
         site: &Site,
@@ -321,17 +347,26 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         if !call.obstacle.is_empty() {
             return Err(Rc::new(Skip::Obstacle(call.obstacle.clone())));
         }
-        if let Some(known) = self.kernels.known_twin(kernel, *registers) {
-            return known;
+        let obstacle = |cause: &str| Err(Rc::new(Skip::Obstacle(cause.to_owned())));
+        let twin = match self.kernels.known_twin(kernel, *registers) {
+            Some(known) => known?,
+            None if !self.await_safe_load(agent, kernel.context) => return Err(Skip::Busy.into()),
+            None => self.load(agent, kernel, *registers, site.hints())?,
+        };
+        let blocks: u64 = call.grid.iter().map(|length| u64::from(*length)).product();
+        if twin.is_machine_code && blocks > u32::MAX.into() {
+            return obstacle("it has more blocks than a twin of machine code can count");
+        } else if !twin.constants.is_empty() && !call.follows_copies {
+            return obstacle("its module's constants cannot be copied to its twin ahead of such a launch");
         }
-        if !self.await_safe_load(agent, kernel.context) {
-            return Err(Skip::Busy.into());
-        }
-        self.load(agent, kernel, *registers, site.hints())
+        Ok(twin)
     }
 
     /// Whether a kernel that the filters select is worth recording.
     pub(super) fn wants(&self, facts: Facts) -> bool {
-        facts.has_lines || self.session.options.filter.kernel.is_some()
+        facts.has_lines
+            || facts.is_machine_code
+            || self.session.options.filter.kernel.is_some()
+            || self.session.options.machine_code
     }
 }

@@ -1,12 +1,13 @@
 //! Answers the agent of one process, and keeps the trace's account of what the process does. `launches` decides each
 //! launch, `loading` when its twin may be loaded, and `recording` starts it. `probing` watches its stores, and `trials`
-//! makes it again from the memory that `holding` keeps.
+//! makes it again from the memory that `holding` keeps. `reviews` does that for a kernel that has no PTX.
 
 mod holding;
 mod launches;
 mod loading;
 mod probing;
 mod recording;
+mod reviews;
 mod trials;
 
 use std::ops::Range;
@@ -20,6 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::launches::Known;
 use self::probing::Probing;
+use self::reviews::Review;
 use self::trials::Trials;
 use super::agent::{Agent, Device};
 use super::blame::blame;
@@ -55,6 +57,7 @@ struct Process<'scope, 'a> {
     watcher: Watcher<'a>,
     probing: Probing,
     trials: Trials,
+    review: Option<Review>,
     /// The device and the ring of each context.
     devices: FxHashMap<u64, Device>,
     rings: FxHashMap<u64, Ring<'scope, 'a>>,
@@ -92,6 +95,7 @@ pub fn serve(session: &Session, sink: &Sink, connection: &mut Connection, pid: u
             watcher: Watcher::new(session, sink, pid),
             probing: Probing::default(),
             trials: Trials::default(),
+            review: None,
             devices: FxHashMap::default(),
             rings: FxHashMap::default(),
             known: FxHashMap::default(),
@@ -154,6 +158,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             }
             Notice::Launching { call } => return Some(self.launching(agent, call)),
             Notice::Tried { context } => return self.tried(agent, context),
+            Notice::Reviewing { launch, is_ready } => return self.reviewed(agent, LaunchNumber(launch), is_ready),
             Notice::Launched { call } => self.launched(call),
             Notice::Refused { launch, note, error } => {
                 self.probing.withdraw(|watched| watched.address == note);
@@ -262,6 +267,9 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
 
     fn refused(&mut self, number: LaunchNumber, error: &str) {
         self.cancel_trial(number);
+        if self.is_reviewed(number) {
+            self.abandon_review("the driver refused its twin");
+        }
         let is_refused = |_: &u64, flight: &mut Arc<Flight>| flight.launch.number == number;
         let refused = self.rings.values().find_map(|ring| ring.shared.flights().extract_if(is_refused).next());
         let Some((_, flight)) = refused else { return };

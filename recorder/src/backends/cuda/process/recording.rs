@@ -89,7 +89,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             Blocks::Share(Share::All) => options.follows_past_the_limit().then_some(Policy::Following),
             Blocks::Listed(_) => None,
         };
-        let code = self.kernels.code(kernel, twin);
+        let code = self.kernels.code(kernel, twin, launch);
         self.memory.before(launch.number, |memory| twin.variables.iter().for_each(|it| memory.declare(context, it)));
         let pointers = parameters.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
         let mut kept = self.snapshots(
@@ -129,7 +129,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         let (launch, sink, shards) = (self.add(call, launch, whole), self.sink, self.kernels.settings.shards as u64);
         let note = self.give_note(site, &launch, twin.tests_every_float);
         let ring = self.ring(agent, context)?;
-        let (mut copies, mut snapshots) = (Vec::new(), Vec::new());
+        let (mut copies, mut snapshots) = (twin.constants.clone(), Vec::new());
         for (address, size) in kept.into_iter().map(|range| (range.start, range.end - range.start)) {
             if let Some((place, target)) = ring.reserve(size) {
                 copies.push([target, address, size]);

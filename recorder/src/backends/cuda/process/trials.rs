@@ -15,7 +15,7 @@ use super::probing::Watch;
 use super::recording::Blocks;
 use super::{PLAIN, Process};
 use crate::ElementChoice;
-use crate::backends::cuda::agent::Agent;
+use crate::backends::cuda::agent::{Agent, Refusal};
 use crate::backends::cuda::kernels::{Hints, Prober, Study};
 use crate::backends::cuda::layout::{MAX_SOUGHT, SOUGHT};
 use crate::backends::cuda::modules::Skip;
@@ -62,6 +62,12 @@ pub struct Trials {
     written: FxHashSet<usize>,
 }
 
+impl Trials {
+    pub fn buffer(&mut self, context: u64) -> &mut Buffer {
+        self.buffers.entry(context).or_default()
+    }
+}
+
 /// The address of an element in a launch, if the launch has its array.
 fn address_of(element: &ElementChoice, study: &Study, hints: Hints) -> Option<u64> {
     let Some(position) = element.array.strip_prefix("$_arg") else {
@@ -85,7 +91,7 @@ fn cluster_around(launch: &Launch, block: u64) -> Vec<u64> {
 
 impl<'scope, 'a: 'scope> Process<'scope, 'a> {
     /// Why the agent must not wait for a launch, if it must not.
-    fn obstacle_to_waiting(&mut self, agent: &mut Agent, site: &Site) -> Option<Unrepeatable> {
+    pub(super) fn obstacle_to_waiting(&mut self, agent: &mut Agent, site: &Site) -> Option<Unrepeatable> {
         let context = site.kernel.context;
         let is_writes = !self.session.options.writes.is_empty();
         if !site.call.is_alone {
@@ -113,7 +119,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         let hints = Hints { parameters, ..site.hints() };
         let extents = Extents { memory: &self.memory, hints, variables: &prober.variables, purpose };
         let ranges = extents.to_hold(agent, &study.stores.footprint)?;
-        self.trials.buffers.entry(site.kernel.context).or_default().copies_of(agent, &ranges)
+        self.trials.buffer(site.kernel.context).copies_of(agent, &ranges)
     }
 
     fn begin(
@@ -149,6 +155,14 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         Ok(Some(self.begin(site, launch, Aim::Anomaly, twin, held)))
     }
 
+    /// Gives the device the addresses that a twin is to seek. Gives the argument by which the twin finds them.
+    pub(super) fn seek(&mut self, agent: &mut Agent, context: u64, addresses: &[u64]) -> Result<u64, Refusal> {
+        let ring = self.ring(agent, context)?;
+        let bytes = [ring.mapped].iter().chain(addresses).flat_map(|address| address.to_le_bytes()).collect();
+        let address = ring.counters + SOUGHT as u64;
+        agent.order(&Order::Write { address, bytes }).map(|_| address)
+    }
+
     /// Has a launch tried for the blocks that store to the elements of `--writes`, and lists it. Otherwise gives the excuse.
     pub(super) fn try_for_writers(&mut self, agent: &mut Agent, site: &Site, launch: &Launch) -> Result<Order, Excuse> {
         let (elements, context) = (&self.session.options.writes, site.kernel.context);
@@ -157,7 +171,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         let parameters = &self.pass_arguments(agent, &study).map_err(|refusal| fail(&refusal))?;
         let address =
             |(index, element)| Some((index, address_of(element, &study, Hints { parameters, ..site.hints() })?));
-        let (named, mut addresses): (Vec<_>, Vec<_>) =
+        let (named, addresses): (Vec<_>, Vec<_>) =
             elements.iter().enumerate().take(MAX_SOUGHT).filter_map(address).unzip();
         if named.is_empty() || study.stores.footprint.writes.is_empty() {
             return Err(Excuse::filtered("it writes no array that --writes names"));
@@ -169,16 +183,14 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         }
         self.obstacle_to_waiting(agent, site).map_or(Ok(()), |obstacle| Err(fail(&obstacle)))?;
         let prober = self.prober(agent, site, Probe::Addresses(addresses.len())).map_err(|skip| fail(&skip))?;
-        let ring = self.ring(agent, context).map_err(|refusal| fail(&refusal))?;
-        let sought = ring.counters + SOUGHT as u64;
-        addresses.insert(0, ring.mapped);
-        let bytes = addresses.into_iter().flat_map(u64::to_le_bytes).collect();
+        let sought = self.seek(agent, context, &addresses).map_err(|refusal| fail(&refusal))?;
         // Work in other streams could write what is held, and putting that back would undo the work.
-        for order in [Order::Write { address: sought, bytes }, Order::Synchronize {}] {
-            agent.order(&order).map_err(|refusal| fail(&refusal))?;
-        }
+        agent.order(&Order::Synchronize {}).map_err(|refusal| fail(&refusal))?;
         self.streams.end_work(context, None);
         let copies = self.hold(agent, site, (&study, &prober), Purpose::Continuing).map_err(|cause| fail(&cause))?;
+        agent
+            .order(&Order::Copy { copies: prober.constants.clone(), stream: site.call.stream })
+            .map_err(|it| fail(&it))?;
         let excuse = Excuse::filtered("no block of it stores to an element that --writes names");
         let launch = self.add(&site.call, excuse.applied_to(launch.clone()), false);
         let twin = TwinLaunch { copies, ..TwinLaunch::of(&launch, &prober.function, vec![sought]) };
@@ -210,7 +222,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
                 self.wait_for_flights();
                 self.rings.get(&context).map(|ring| ring.shared.take_listed());
                 match event {
-                    Some(event) => self.end_repeated(&launch, event, findings),
+                    Some(event) => self.end_repeated(&site, &launch, event, findings),
                     None => _ = own.as_ref().map(|(watched, _)| self.digest(watched, findings)),
                 }
                 None
@@ -220,12 +232,12 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             self.trials.running.insert(context, Trial { site, launch, stage: Stage::Second { event }, queued });
             return Some(Order::Try { twin });
         }
-        self.trials.buffers.entry(context).or_default().shrink(agent);
+        self.trials.buffer(context).shrink(agent);
         (!self.watcher.has_triggered()).then_some(PLAIN)
     }
 
     /// Puts memory back, and has a launch made again with the clusters of some blocks logging. Otherwise gives the cause.
-    fn repeat(
+    pub(super) fn repeat(
         &mut self,
         agent: &mut Agent,
         (site, launch): (&Site, &Launch),
@@ -293,9 +305,10 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         self.watcher.trigger(Trigger { launch: launch.number, anomaly: event.anomaly, address: event.address });
     }
 
-    fn end_repeated(&mut self, launch: &Launch, event: Finding, again: &[Finding]) {
+    fn end_repeated(&mut self, site: &Site, launch: &Launch, event: Finding, again: &[Finding]) {
         let second = again.iter().find(|finding| finding.anomaly == event.anomaly);
-        if second != Some(&event) {
+        let twin = self.kernels.known_twin(&site.kernel, site.registers).and_then(Result::ok);
+        if second != Some(&event) && twin.is_none_or(|twin| !twin.is_machine_code) {
             let (noun, count) = (event.anomaly.noun(), second.map_or(0, |finding| finding.count));
             self.session.say(format!(
                 "the recorded run of launch {} differs from its first: it stored a {noun} {count} times, against {}{}. \
@@ -334,7 +347,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
                 _ if index >= MAX_SOUGHT => "only the first 32 elements are sought",
                 (true, false) => "no block that was searched stores to it",
                 (false, false) => {
-                    "no selected kernel with PTX writes through such an argument. Name a tensor, or $_argN"
+                    "no selected kernel writes through such an argument. Name a tensor, or $_argN; and with --kernel, a kernel that has no PTX"
                 }
             };
             self.session.say(format!("--writes '{}' matches nothing: {cause}", element.text));

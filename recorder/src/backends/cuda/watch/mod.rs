@@ -63,6 +63,8 @@ pub struct Watcher<'a> {
     pointed: Option<Arc<[Tensor]>>,
     pub causes: Causes,
     has_triggered: bool,
+    /// The launch whose event does not end the program at once, and that event if it has been found.
+    deferred: Option<(LaunchNumber, Option<Trigger>)>,
     /// The name of the span that the program wants recorded; empty outside one.
     span: Arc<str>,
 }
@@ -81,6 +83,7 @@ impl<'a> Watcher<'a> {
             causes,
             span,
             has_triggered: false,
+            deferred: None,
         }
     }
 
@@ -280,9 +283,18 @@ impl<'a> Watcher<'a> {
                 run.list(self.sink);
             }
             self.sink.digest(digest);
-            trigger.into_iter().for_each(|trigger| self.trigger(trigger));
+            match (trigger, &mut self.deferred) {
+                (Some(trigger), Some((launch, found))) if *launch == trigger.launch => *found = found.or(Some(trigger)),
+                (Some(trigger), _) => self.trigger(trigger),
+                (None, _) => {}
+            }
         }
         self.retire(operation);
+    }
+
+    /// Keeps back the event of this launch, if scans find one. Gives the event that was kept back until now.
+    pub fn defer(&mut self, launch: Option<LaunchNumber>) -> Option<Trigger> {
+        std::mem::replace(&mut self.deferred, launch.map(|launch| (launch, None)))?.1.filter(|_| !self.has_triggered)
     }
 
     /// Ends the program at the event that `--until` names.

@@ -1,0 +1,249 @@
+//! Rewrites the cubins that nvcc makes of the test programs, and has nvdisasm read the twins back.
+
+use gtrace_format::model::{Op, ScopeKind, SourceLine};
+
+use super::disassembler::disassemble;
+use super::*;
+use crate::backends::cuda::tests::{compile, has_nvcc};
+use crate::backends::cuda::twin::Selection;
+use crate::isa::sass::Sass;
+use crate::isa::sass::encode::Width::{Pair, Quad, Single};
+use crate::isa::sass::encode::*;
+use crate::isa::sass::image::{Attribute, SymbolKind};
+
+/// The set-up that installs nvcc installs nvdisasm too.
+fn cubin(program: &str, flags: &[&str]) -> Option<Vec<u8>> {
+    has_nvcc().then(|| compile(program, &[flags, &["-cubin"]].concat()))
+}
+
+fn kernels(cubin: &[u8]) -> Vec<String> {
+    let symbols = CubinImage::new(cubin.to_vec()).unwrap().symbols().into_iter();
+    let functions = symbols.filter(|symbol| symbol.kind == SymbolKind::Function).map(|symbol| symbol.name);
+    functions.filter(|name| name.starts_with("_Z")).collect()
+}
+
+fn settings(selection: Selection) -> Settings {
+    Settings { shards: 4, selection, full: true }
+}
+
+fn texts(words: &[Word]) -> Vec<String> {
+    disassemble(&words.iter().flat_map(|word| word.0.to_le_bytes()).collect::<Vec<_>>()).unwrap()
+}
+
+#[test]
+fn each_encoding_reads_back_as_meant() {
+    let (a, b, c, p, q, base) = (Register(4), Register(8), Register(12), Predicate(1), Predicate(2), Uniform(9));
+    let ([commit, wait], [meet, read]) = (await_copies(), vote_in_block(p));
+    let ([convert, product, truncate], [arrive, _, depart]) = (scale(a, b), nothing().awaited_in_group());
+    let meant = [
+        (branch().with_distance(0x12340).when(!p), "@!P1 BRA 0x12350"),
+        (call().with_distance(-0x20), "CALL.REL.NOINC 0x0"),
+        (return_to(a).with_distance(-0x30), "RET.REL.NODEC R4 0x0"),
+        (nothing(), "NOP"),
+        (trap(), "BPT.TRAP 0x1"),
+        (copy(a, b), "MOV R4, R8"),
+        (copy(a, 0x8000_0001), "MOV R4, 0x80000001"),
+        (copy_uniform(a, base), "MOV R4, UR9"),
+        (copy_uniform_predicate(p, 5), "PLOP3.LUT P1, PT, PT, PT, UP5, 0x80, 0x0"),
+        (add(a, b, c), "IADD3 R4, R8, R12, RZ"),
+        (subtract(a, b, c), "IMAD R4, R12, -0x1, R8"),
+        (multiply_add(a, b, c, a), "IMAD R4, R8, R12, R4"),
+        (multiply_add_wide(a, b, 3, c), "IMAD.WIDE.U32 R4, R8, 0x3, R12"),
+        (logic(Logic::Xor, a, b, c), "LOP3.LUT R4, R8, R12, RZ, 0x3c, !PT"),
+        (shift_right(a, b, c), "SHF.R.U32.HI R4, RZ, R12, R8"),
+        (select(a, !p, b, 1), "SEL R4, R8, 0x1, !P1"),
+        (compare(p, a, Test::Below, b), "ISETP.LT.U32.AND P1, PT, R4, R8, PT"),
+        (compare(p, a, Test::AtMost, 7), "ISETP.LE.U32.AND P1, PT, R4, 0x7, PT"),
+        (compare_and(p, a, Test::AtLeast, b, !q), "ISETP.GE.AND P1, PT, R4, R8, !P2"),
+        (compare_and(p, a, Test::Greater, b, q), "ISETP.GT.AND P1, PT, R4, R8, P2"),
+        (compare_or(p, a, Test::Equal, b, q), "ISETP.EQ.OR P1, PT, R4, R8, P2"),
+        (compare_or(p, a, Test::Unequal, b, q), "ISETP.NE.OR P1, PT, R4, R8, P2"),
+        (ballot(a, !p), "VOTE.ANY R4, PT, !P1"),
+        (vote(p, q), "VOTE.ANY P1, P2"),
+        (highest_bit(a, b), "FLO.U32 R4, R8"),
+        (shuffle(a, b, c), "SHFL.IDX PT, R4, R8, R12, 0x1f"),
+        (special(a, Special::Lane), "S2R R4, SR_LANEID"),
+        (special(a, Special::Thread(2)), "S2R R4, SR_TID.Z"),
+        (special(a, Special::Block(1)), "S2R R4, SR_CTAID.Y"),
+        (time(a), "CS2R R4, SR_GLOBALTIMERLO"),
+        (save_predicates(a), "P2R R4, PR, RZ, 0x7f"),
+        (restore_predicates(a), "R2P PR, R4, 0x7f"),
+        (load_constant(Pair, a, 0x1228), "LDC.64 R4, c[0x0][0x1228]"),
+        (load_constant_uniform(base, 0x28), "ULDC UR9, c[0x0][0x28]"),
+        (load(Quad, a, b, 0x80), "LDG.E.128.STRONG.SYS R4, [R8.64+URZ+0x80]"),
+        (store(Pair, a, 0xc0080, b), "STG.E.64.STRONG.SYS [R4.64+URZ+0xc0080], R8"),
+        (fetch_add(Single, a, b, 16, c), "ATOMG.E.ADD.STRONG.GPU PT, R4, [R8.64+URZ+0x10], R12"),
+        (fetch_add(Pair, a, b, 16, c), "ATOMG.E.ADD.64.STRONG.GPU PT, R4, [R8.64+URZ+0x10], R12"),
+        (compare_and_swap(a, b, 16, c), "ATOMG.E.CAS.STRONG.GPU PT, R4, [R8+0x10], R12, R13"),
+        (load_local(Single, a, (b, base), -0x20), "LDL R4, [R8+UR9+-0x20]"),
+        (store_local(Quad, (ZERO, base), -0x20, a), "STL.128 [UR9+-0x20], R4"),
+        (load_shared(a, b, base, 4), "LDS R4, [R8+UR9+0x4]"),
+        (convert, "I2FP.F32.U32 R4, R4"),
+        (product, "FMUL R4, R4, R8"),
+        (truncate, "F2I.U32.TRUNC.NTZ R4, R4"),
+        (arrive, "WARPGROUP.ARRIVE"),
+        (depart, "WARPGROUP.DEPBAR.LE gsb0, 0x0"),
+        (commit, "LDGDEPBAR"),
+        (wait, "DEPBAR.LE SB0, 0x0"),
+        (meet, "BAR.RED.OR.DEFER_BLOCKING 0x0, P1"),
+        (read, "B2R.RESULT RZ, P1"),
+    ];
+    if has_nvcc() {
+        assert_eq!(texts(&meant.map(|(word, _)| word)), meant.map(|(_, text)| text));
+    }
+}
+
+/// What must be the same in an instruction and its copy. An atomic may gain a result, and a branch has another target.
+fn gist(text: &str) -> String {
+    let text = &text.replace(".reuse", "");
+    let sass = Sass::new(text);
+    match sass.address() {
+        Some(operand) if sass.updates() => format!("atomic {:?} {} {}", operand.space, operand.offset, operand.size),
+        _ if sass.is("BRA BRX BSSY CALL RET LEPC") || sass.opens_collective() => {
+            text.rsplit_once(' ').map_or(text.as_str(), |(rest, _)| rest).to_owned()
+        }
+        _ if sass.multiplies_in_group() => text.trim_end_matches(", gsb0").to_owned(),
+        _ => text.to_owned(),
+    }
+}
+
+/// Requires that a twin keeps the original, copies each instruction of it in order, and stores each row of its log once.
+fn assert_is_twin(kernel: &MachineKernel, made: Rewritten) -> MachineKernel {
+    made.program.validate().unwrap();
+    let twin = MachineKernel::without_text(&made.image.into_bytes(), &kernel.name).unwrap();
+    assert_eq!(twin.words[1..kernel.words.len()], kernel.words[1..]);
+    assert_eq!(twin.arguments[..kernel.arguments.len()], kernel.arguments);
+    assert_eq!(twin.arguments.len(), kernel.arguments.len() + entry::EXTRA_PARAMETERS as usize);
+    let added = texts(&twin.words).split_off(kernel.words.len());
+    let mut copied = added.iter().map(|text| gist(text));
+    let mut reached: Vec<_> =
+        made.stretches.iter().flat_map(|it| &it.runs).flat_map(|(first, count)| first.0..first.0 + count).collect();
+    reached.dedup();
+    for text in reached.iter().map(|at| &kernel.texts[*at as usize]) {
+        assert!(copied.any(|copy| copy == gist(text)), "{} lacks {text}", kernel.name);
+    }
+    let ops = reached.iter().flat_map(|at| &made.program.instructions[*at as usize].ops);
+    let words = |op: &Op| if let Op::Log(_, bytes) | Op::Check(_, bytes) = op { bytes.div_ceil(4).into() } else { 0 };
+    let logged: usize = ops.map(words).sum();
+    let is_row = |text: &&String| text.starts_with("STG.E.64.STRONG.SYS [") && text.contains("80], R");
+    assert_eq!(added.iter().filter(is_row).count(), logged, "{}", kernel.name);
+    assert_eq!(made.stretches.iter().map(|stretch| stretch.words as usize).sum::<usize>(), logged);
+    twin
+}
+
+/// Requires that each kernel of a program has a twin with spare registers and one with none, and that the program has
+/// these instructions.
+fn assert_has_twins(program: &str, opcodes: &str) {
+    let Some(cubin) = cubin(program, &["-O3", "-arch=sm_90a"]) else { return };
+    let selections =
+        [Selection::Gated, Selection::Listed, Selection::All, Selection::Ranges(vec!["1-2".parse().unwrap()])];
+    let mut code = String::new();
+    for (name, selection) in kernels(&cubin).iter().zip(selections.into_iter().cycle()) {
+        let (kernel, settings) = (MachineKernel::read(&cubin, name).unwrap(), settings(selection));
+        code += &kernel.texts.join("\n");
+        assert_is_twin(&kernel, rewrite(&kernel, &settings, 255).unwrap());
+        let most = kernel.registers.max(32);
+        let tight = assert_is_twin(&kernel, rewrite(&kernel, &settings, most).unwrap());
+        assert!(tight.registers <= most && tight.stack > kernel.stack, "{name}");
+    }
+    for opcode in opcodes.split(' ') {
+        assert!(code.contains(opcode), "{program} has no {opcode}");
+    }
+}
+
+#[test]
+fn twins_read_back_with_spare_registers_and_with_none() {
+    assert_has_twins("machine.cu", "BRX RET CALL.ABS COLLECTIVE REDG ATOMS LDGSTS LDSM.16.MT88 HMMA STL USETMAXREG");
+}
+
+#[test]
+fn twins_of_hoppers_instructions_read_back() {
+    assert_has_twins("modern.cu", "HGMMA UTMALDG UBLKCP.S.G UBLKCP.G.S SYNCS.PHASECHK UCGABAR_WAIT STSM");
+}
+
+#[test]
+fn a_twin_that_seeks_changes_only_the_stores() {
+    let Some(cubin) = cubin("sum.cu", &[]) else { return };
+    let kernel = MachineKernel::read(&cubin, &kernels(&cubin)[0]).unwrap();
+    let twin = MachineKernel::read(&rewrite_to_seek(&kernel, 2, 255).unwrap().into_bytes(), &kernel.name).unwrap();
+    let changed: Vec<_> =
+        kernel.texts.iter().zip(&twin.texts).filter(|(old, new)| old.replace(".reuse", "") != **new).collect();
+    let [(store, detour)] = changed[..] else { panic!("{changed:?}") };
+    assert!(store.starts_with("STG") && detour.starts_with("BRA") && twin.texts.contains(store), "{changed:?}");
+}
+
+#[test]
+fn lines_come_from_the_cubin_or_else_the_assembly_is_the_source() {
+    for (flags, file) in [(&["-lineinfo"][..], "sum.cu"), (&[], ".sass")] {
+        let Some(cubin) = cubin("sum.cu", flags) else { return };
+        let kernel = MachineKernel::read(&cubin, &kernels(&cubin)[0]).unwrap();
+        let Rewritten { program, assembly, .. } = rewrite(&kernel, &settings(Selection::All), 255).unwrap();
+        let sum = program.instructions.iter().find(|it| it.text.to_string().starts_with("FADD")).unwrap().line.unwrap();
+        let path = &program.files[sum.file.index()];
+        let text = assembly
+            .map(|text| "heading\n".to_owned() + &text)
+            .unwrap_or_else(|| std::fs::read_to_string(path).unwrap());
+        let line = text.lines().nth(sum.line as usize - 1).unwrap();
+        assert!(path.ends_with(file) && (line.starts_with("FADD") || line.contains("left + right")), "{path}: {line}");
+    }
+}
+
+#[test]
+fn an_inlined_call_has_a_scope_and_the_compilers_own_function_has_no_line() {
+    let Some(cubin) = cubin("machine_bugs.cu", &["-O3", "-lineinfo"]) else { return };
+    let program = |name: &str| {
+        let symbol = kernels(&cubin).into_iter().find(|symbol| symbol.contains(name)).unwrap();
+        let made = rewrite(&MachineKernel::read(&cubin, &symbol).unwrap(), &settings(Selection::All), 255).unwrap();
+        made.program.validate().unwrap();
+        made.program
+    };
+    let overrun = program("overrun");
+    let load = overrun.instructions.iter().find(|it| it.text.to_string().contains(".64+0x4]")).unwrap();
+    let ScopeKind::Function { name, call_site, .. } = &overrun.scopes[load.scope.unwrap().index()].kind else {
+        panic!()
+    };
+    let source = std::fs::read_to_string(&overrun.files[load.line.unwrap().file.index()]).unwrap();
+    let mark = |line: Option<SourceLine>| source.lines().nth(line?.line as usize - 1)?.split_once('@').map(|it| it.1);
+    assert_eq!((name.as_str(), mark(load.line), mark(*call_site)), ("after", Some("beyond"), Some("called")));
+    let root = program("root");
+    assert!(root.functions.len() == 2 && root.instructions.iter().all(|it| it.line.is_some() == (it.function.0 == 0)));
+}
+
+fn refusal(cubin: &[u8], name: &str) -> Option<String> {
+    let made = MachineKernel::read(cubin, name).and_then(|kernel| rewrite(&kernel, &settings(Selection::All), 255));
+    made.err().map(|cause| cause.to_string())
+}
+
+#[test]
+fn what_is_not_understood_is_refused() {
+    if !has_nvcc() {
+        return;
+    }
+    for (flag, cause) in [("-arch=sm_80", "for sm_80"), ("-G", "as after -G")] {
+        let cubin = cubin("sum.cu", &[flag]).unwrap();
+        let name = kernels(&cubin).into_iter().find(|name| name.contains("vector_sum")).unwrap();
+        assert!(refusal(&cubin, &name).unwrap().contains(cause), "{flag}");
+    }
+
+    let cubin = cubin("sum.cu", &[]).unwrap();
+    let mut kernel = MachineKernel::read(&cubin, &kernels(&cubin)[0]).unwrap();
+    let (mut image, attributes) =
+        (kernel.image.clone(), [&kernel.attributes[..], &[Attribute::list(0xee, vec![1])]].concat());
+    image.set_attributes(image.section(&format!(".nv.info.{}", kernel.name)).unwrap(), &attributes).unwrap();
+    assert!(refusal(&image.into_bytes(), &kernel.name).unwrap().contains("the attribute 0xee"));
+    kernel.texts[2] = "TEX.LL RZ, R2, R4, R6, UR4, 0x0, 2D".to_owned();
+    let cause = rewrite(&kernel, &settings(Selection::All), 255).err().unwrap();
+    assert!(cause.to_string().contains("its instruction `TEX.LL"), "{cause}");
+}
+
+#[test]
+fn a_damaged_cubin_is_refused_or_packed_without_a_panic() {
+    let Some(cubin) = cubin("sum.cu", &["-lineinfo"]) else { return };
+    assert_eq!(repack(&cubin), 1);
+    assert!((0..cubin.len()).step_by(61).all(|length| repack(&cubin[..length]) == 0));
+    for at in 0..cubin.len() {
+        let mut damaged = cubin.clone();
+        damaged[at] = if at % 2 == 0 { !damaged[at] } else { damaged[at] ^ 0x10 };
+        repack(&damaged);
+    }
+}

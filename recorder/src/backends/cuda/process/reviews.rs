@@ -1,0 +1,176 @@
+//! Serves `--until` for a framework's kernels that have no PTX, whose NaNs only the scan after their operation finds.
+//!
+//! The original runs, with a copy of what it may overwrite, and the agent keeps the launch until that scan has ended. Only
+//! a launch that made the event is rewritten. It is made again twice: to find the block that stored the element, and to
+//! record that block.
+
+use std::sync::Arc;
+
+use gtrace_format::model::{Launch, LaunchNumber, TensorUse, Trigger};
+
+use super::holding::{Extents, Purpose, SMALL_BUFFER_BYTES, Unrepeatable};
+use super::launches::Site;
+use super::{PLAIN, Process};
+use crate::backends::cuda::agent::Agent;
+use crate::backends::cuda::kernels::Hints;
+use crate::backends::cuda::protocol::{Order, TwinLaunch};
+use crate::backends::cuda::stores::{Footprint, Root, Roots};
+use crate::backends::cuda::twin::Probe;
+
+/// An input that is no larger is held too, since an operator may update one, as batch norm does its statistics.
+const SMALL_INPUT_BYTES: u64 = 1 << 20;
+/// The most blocks that are recorded because they stored to the element.
+const MAX_WRITERS: usize = 16;
+
+#[derive(Clone, Copy)]
+enum Stage {
+    /// The original has been launched.
+    Kept,
+    /// The run that finds the block, and the one that records it.
+    Locating(Trigger),
+    Recording(Trigger),
+}
+
+/// A launch that the agent has kept.
+pub struct Review {
+    site: Site,
+    launch: Arc<Launch>,
+    stage: Stage,
+    /// The copies that put memory back as it was before the launch.
+    restore: Result<Vec<[u64; 3]>, Unrepeatable>,
+    /// The arguments that pointed into allocations.
+    pointers: Vec<u64>,
+    /// How much work the program had queued with it.
+    queued: u64,
+}
+
+/// Whether a pointer leads into a tensor that its operation only reads.
+fn is_only_read(hints: Hints, pointer: u64) -> bool {
+    let mut holders = hints.tensors.iter().filter(|tensor| tensor.span().contains(&pointer)).peekable();
+    holders.peek().is_some()
+        && holders.all(|it| it.usage == TensorUse::Input && it.span().end - it.span().start > SMALL_INPUT_BYTES)
+}
+
+impl<'scope, 'a: 'scope> Process<'scope, 'a> {
+    /// Lists a launch and has the agent keep it, if it could be made again.
+    pub(super) fn keep(&mut self, agent: &mut Agent, site: &Site, launch: &Launch) -> Option<Order> {
+        let is_repeating = self.review.as_ref().is_some_and(|review| !matches!(review.stage, Stage::Kept));
+        let is_plain = !site.call.cooperative && site.call.follows_copies && site.call.cluster.contains(&0);
+        if is_repeating || !is_plain || self.obstacle_to_waiting(agent, site).is_some() {
+            return None;
+        }
+        let study = self.study(agent, site).ok()?;
+        let parameters = &self.pass_arguments(agent, &study).ok()?;
+        self.abandon_review("another launch came before its operation ended");
+        let hints = Hints { parameters, ..site.hints() };
+        let words = (0..parameters.len() as u32).step_by(8).filter_map(|offset| Some((offset, hints.word(offset)?)));
+        let pointers: Vec<_> = words.filter(|(_, word)| self.memory.holding(*word).is_some()).collect();
+        let written = pointers.iter().filter(|(_, pointer)| !is_only_read(hints, *pointer));
+        let roots = || written.clone().map(|(offset, _)| Roots::from([Root::Parameter(*offset)])).collect();
+        let extents = Extents { memory: &self.memory, hints, variables: &[], purpose: Purpose::Showing };
+        let ranges = extents.to_hold(agent, &Footprint { reads: roots(), writes: roots(), ..Footprint::default() });
+        let held = ranges.and_then(|ranges| match ranges.iter().map(|range| range.end - range.start).sum() {
+            0..=SMALL_BUFFER_BYTES => self.trials.buffer(site.kernel.context).copies_of(agent, &ranges),
+            bytes => Err(Unrepeatable::TooLarge(bytes)),
+        });
+        let copies = held.clone().unwrap_or_default();
+        let restore = held.map(|held| held.into_iter().map(|[to, from, size]| [from, to, size]).collect());
+        let launch = self.add(&site.call, self.sink.ledger.uneventful().applied_to(launch.clone()), false);
+        self.watcher.defer(Some(launch.number));
+        let (number, pointers) = (launch.number.0, pointers.into_iter().map(|(_, pointer)| pointer).collect());
+        let (site, queued) = (site.clone(), self.streams.queued());
+        self.review = Some(Review { site, launch, stage: Stage::Kept, restore, pointers, queued });
+        Some(Order::Keep { launch: number, copies })
+    }
+
+    /// Takes the end of a kept launch's operation. With no answer, the program stays where it is until it is ended.
+    pub(super) fn reviewed(&mut self, agent: &mut Agent, launch: LaunchNumber, is_ready: bool) -> Option<Order> {
+        let Some(mut review) = self.review.take_if(|review| review.launch.number == launch) else { return Some(PLAIN) };
+        let Site { call, kernel, .. } = &review.site;
+        if is_ready {
+            self.streams.end_work(kernel.context, Some(call.stream));
+        }
+        let next = match review.stage {
+            Stage::Kept => {
+                let Some(event) = self.watcher.defer(None) else { return Some(PLAIN) };
+                review.stage = Stage::Locating(event);
+                let is_intact = is_ready && self.streams.queued() == review.queued;
+                let twin = if is_intact {
+                    self.locate(agent, &mut review, event)
+                } else {
+                    Err(Unrepeatable::Disturbed.to_string())
+                };
+                twin.map_err(|cause| (event, Some(cause)))
+            }
+            Stage::Locating(event) => {
+                review.stage = Stage::Recording(event);
+                self.record_writers(agent, &review).map_err(|cause| (event, Some(cause)))
+            }
+            Stage::Recording(event) => {
+                self.probing.withdraw(|watched| watched.launch.number == launch);
+                self.wait_for_flights();
+                Err((event, None))
+            }
+        };
+        match next {
+            Ok(twin) => {
+                self.review = Some(review);
+                return Some(Order::Try { twin });
+            }
+            Err((event, cause)) => self.end_review(event, cause.as_deref()),
+        }
+        None
+    }
+
+    /// Puts memory back, and gives the launch of the twin that finds the blocks that store to the event's element.
+    fn locate(&mut self, agent: &mut Agent, review: &mut Review, event: Trigger) -> Result<TwinLaunch, String> {
+        let Review { site, launch, restore, pointers, .. } = review;
+        let copies = restore.clone().map_err(|cause| cause.to_string())?;
+        site.facts = self.kernels.machine_code(&site.kernel).map_err(|skip| skip.to_string())?.facts();
+        if site.facts.may_wait {
+            return Err(Unrepeatable::Communicates.to_string());
+        } else if pointers.iter().any(|pointer| self.memory.holding(*pointer).is_none()) {
+            return Err("its operation has freed memory that it uses".to_owned());
+        }
+        let prober = self.prober(agent, site, Probe::Addresses(1)).map_err(|skip| skip.to_string())?;
+        let sought = self.seek(agent, site.kernel.context, &[event.address]).map_err(|refusal| refusal.to_string())?;
+        let copies = copies.into_iter().chain(prober.constants.iter().copied()).collect();
+        Ok(TwinLaunch { copies, ..TwinLaunch::of(launch, &prober.function, vec![sought]) })
+    }
+
+    fn record_writers(&mut self, agent: &mut Agent, review: &Review) -> Result<TwinLaunch, String> {
+        let ring = self.rings.get(&review.site.kernel.context);
+        let mut blocks = ring.map(|ring| ring.shared.take_listed()).unwrap_or_default();
+        blocks.truncate(MAX_WRITERS);
+        if blocks.is_empty() {
+            return Err("an earlier launch of its operation stored that element".to_owned());
+        }
+        self.repeat(agent, (&review.site, &review.launch), &blocks, review.restore.clone())
+    }
+
+    /// Ends the program at an event, with the cause if its launch has not been recorded.
+    fn end_review(&mut self, event: Trigger, cause: Option<&str>) {
+        if let Some(cause) = cause {
+            let number = event.launch;
+            self.session.say(format!(
+                "launch {number} was not made again to record it: {cause}. \
+                To record it in another run, give --launch {number} in place of --until"
+            ));
+        }
+        self.watcher.trigger(event);
+    }
+
+    /// Gives up the launch that is kept. If it made the event, the program is ended there.
+    pub(super) fn abandon_review(&mut self, cause: &str) {
+        let event = match self.review.take().map(|review| review.stage) {
+            Some(Stage::Locating(event) | Stage::Recording(event)) => Some(event),
+            _ => self.watcher.defer(None),
+        };
+        event.into_iter().for_each(|event| self.end_review(event, Some(cause)));
+    }
+
+    /// Whether a launch is the one that is kept.
+    pub(super) fn is_reviewed(&self, launch: LaunchNumber) -> bool {
+        self.review.as_ref().is_some_and(|review| review.launch.number == launch)
+    }
+}
