@@ -126,7 +126,9 @@ pub fn cut(routine: &mut Routine, stretches: &mut Vec<Stretch>) {
                 });
                 stretch.words += logged.words();
             }
-            stretch.gathers |= lowered.role == Role::Plain && code[at].has("aligned") && code[at].guard.is_none();
+            stretch.gathers |= matches!(lowered.role, Role::Plain | Role::Stalls)
+                && code[at].has("aligned")
+                && code[at].guard.is_none();
             (stretch.jumps, stretch.next) = (lowered.role == Role::Jumps, InstructionId(id.0 + 1));
             (stretch.steps, stalled) = (stretch.steps + 1, stalled || lowered.role == Role::Stalls);
             let joins = |next: &usize| {

@@ -316,15 +316,17 @@ impl<'a> Writer<'a, '_> {
         let layout = &self.unit.stretches[stretch];
         let (mark, units) = (stretch as u32 | HEADER_MARK, 1 + layout.words * ROW_UNITS);
         let stamp = stamp.unwrap_or(if layout.stamped { "1" } else { "0" });
-        if layout.gathers {
-            emit!(self.out, "bar.warp.sync -1;");
-        }
         // A muted warp still logs its exit.
         let who = if layout.exits { "%gt_unranked" } else { "%gt_who" };
         if layout.exits {
             emit!(self.out, "and.b64 {who}, %gt_who, {:#x};", !(3u64 << RANK_SHIFT));
         }
-        emit!(self.out, "activemask.b32 %gt_lanes;");
+        if layout.gathers {
+            // Lanes that have met need not run in step afterwards, so `activemask` could give only some of them.
+            emit!(self.out, "vote.sync.ballot.b32 %gt_lanes, 1, -1;");
+        } else {
+            emit!(self.out, "activemask.b32 %gt_lanes;");
+        }
         emit!(
             self.out,
             "call (%gt_at), $gt_open, (%gt_shard, {who}, %gt_lanes, {mark:#x}, {units}, {stamp}, {after});"
