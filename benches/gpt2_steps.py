@@ -8,7 +8,8 @@ import os
 import sys
 import time
 
-WARM_UP_STEPS = 5
+# A compiled job spends the default budget in these.
+WARM_UP_STEPS = 30
 torch, transformers = importlib.import_module("torch"), importlib.import_module("transformers")
 
 torch.manual_seed(0)

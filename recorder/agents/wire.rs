@@ -7,11 +7,14 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
+use std::time::{Duration, Instant};
 
 /// The environment variable that holds the name of the recorder's socket. That is abstract, so that no file outlives a kill.
 pub const SOCKET_VARIABLE: &str = "GTRACE_SOCKET";
 /// The environment variable that turns the log on.
 pub const LOG_VARIABLE: &str = "GTRACE_LOG";
+/// How long [`Connection::expect_soon`] spins.
+const SPIN: Duration = Duration::from_micros(500);
 
 /// Something that can be sent.
 pub trait Field: Sized {
@@ -151,6 +154,7 @@ macro_rules! messages {
         $($(#[$doc:meta])* $variant:ident { $($(#[$field_doc:meta])* $field:ident: $ty:ty),* $(,)? },)*
     } $($rest:tt)*) => {
         $(#[$meta])*
+        #[allow(clippy::large_enum_variant, reason = "a message lives only until it is sent or served")]
         pub enum $name { $($(#[$doc])* $variant { $($(#[$field_doc])* $field: $ty,)* },)* }
 
         impl $name {
@@ -248,6 +252,19 @@ impl Connection {
         let mut bytes = Vec::new();
         frame(message, &mut bytes);
         self.0.write_all(&bytes)
+    }
+
+    /// Spins for a moment, or until there is something to read. Waking a thread takes far longer than a quick answer.
+    #[allow(unsafe_code)]
+    pub fn expect_soon(&self) {
+        unsafe extern "C" {
+            fn recv(socket: i32, place: *mut u8, length: usize, flags: i32) -> isize;
+        }
+        let (start, peek_at_once, mut byte) = (Instant::now(), 0x42, 0);
+        // SAFETY: there is room for the one byte.
+        while unsafe { recv(self.0.as_raw_fd(), &raw mut byte, 1, peek_at_once) } < 0 && start.elapsed() < SPIN {
+            std::thread::yield_now();
+        }
     }
 
     pub fn receive<T: Field>(&mut self) -> io::Result<T> {

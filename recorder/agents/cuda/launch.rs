@@ -157,6 +157,10 @@ impl Request {
             return self.twin_of(Order::Twin { twin })?.ok();
         }
         let order = orders::ask(&mut link, &Notice::Launching { call }, Some(&self.arguments));
+        if matches!(order, Order::Twin { .. } | Order::TwinForGood { .. } | Order::Try { .. }) {
+            // The recorder orders no copy of arguments that it has heard in full.
+            self.arguments.bytes(&layout);
+        }
         let context = self.call.stream.context;
         let standing = match &order {
             Order::Plain { for_good: true } => Standing::Original,

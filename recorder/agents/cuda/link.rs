@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, LockResult, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use crate::c_library::pthread_atfork;
@@ -14,6 +15,8 @@ use crate::{crash_watcher, ring};
 
 /// How long a notice that needs no answer may wait. A system call for each would slow small launches down.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(2);
+/// The most bytes of notices that wait for a recorder which has fallen behind. The program then waits too.
+const MAX_WAITING: usize = 4 << 20;
 
 /// What the recorder has ordered for all the later launches of a kernel.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -43,6 +46,8 @@ pub struct Kernel {
 
 pub struct Link {
     connection: Connection,
+    /// The socket again, which is locked for each write so that notices keep their order.
+    output: &'static Mutex<UnixStream>,
     waiting: Vec<u8>,
     pub kernels: HashMap<u64, Kernel>,
     /// The library behind each module that came from one.
@@ -67,20 +72,36 @@ extern "C" fn close() {
     CLOSED.store(true, Ordering::Relaxed);
 }
 
+fn send(output: LockResult<MutexGuard<UnixStream>>, notices: &mut Vec<u8>) {
+    if !output.is_ok_and(|mut output| output.write_all(notices).is_ok()) {
+        close();
+    }
+    notices.clear();
+}
+
+/// Writes with the link unlocked, so that no launch waits for the socket.
+fn flush_now_and_then() {
+    let mut notices = Vec::new();
+    while let Some(mut link) = lock() {
+        let output = link.output.lock();
+        std::mem::swap(&mut notices, &mut link.waiting);
+        drop(link);
+        send(output, &mut notices);
+        std::thread::sleep(FLUSH_INTERVAL);
+    }
+}
+
 fn connect() -> Option<Mutex<Link>> {
     let connection = Connection::to_recorder("cuda")?;
     crash_watcher::watch();
     // SAFETY: the handler only sets a flag.
     unsafe { pthread_atfork(0, 0, close) };
-    let flush = || {
-        while lock().map(|mut link| link.flush()).is_some() {
-            std::thread::sleep(FLUSH_INTERVAL);
-        }
-    };
-    std::thread::Builder::new().name("gtrace".to_owned()).spawn(flush).ok()?;
+    let output = Box::leak(Box::new(Mutex::new(connection.0.try_clone().ok()?)));
+    std::thread::Builder::new().name("gtrace".to_owned()).spawn(flush_now_and_then).ok()?;
     ring::watch_recorder(&connection).ok()?;
     Some(Mutex::new(Link {
         connection,
+        output,
         waiting: Vec::new(),
         kernels: HashMap::new(),
         libraries: HashMap::new(),
@@ -115,18 +136,19 @@ impl Link {
 
     pub fn tell(&mut self, notice: &Notice) {
         frame(notice, &mut self.waiting);
+        if self.waiting.len() > MAX_WAITING {
+            self.flush();
+        }
     }
 
     fn flush(&mut self) {
-        if self.connection.0.write_all(&self.waiting).is_err() {
-            close();
-        }
-        self.waiting.clear();
+        send(self.output.lock(), &mut self.waiting);
     }
 
     /// Sends what is waiting, and waits for the recorder's next order. `None` if the recorder has gone.
     pub fn next_order(&mut self) -> Option<Order> {
         self.flush();
+        self.connection.expect_soon();
         self.connection.receive().inspect_err(|_| close()).ok()
     }
 

@@ -1,5 +1,6 @@
 //! Streams: which one a call means, how far the device has got in it, and hooks for what orders their work.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::call::{Call, Hook};
@@ -61,18 +62,22 @@ pub fn own_handle(call: &Call, handle: u64) -> u64 {
 
 /// The stream that a handle means in a call. `None` if the handle is bad, or its work goes into a graph.
 pub fn stream_of(call: &Call, handle: u64) -> Option<Stream> {
+    thread_local!(static LAST: Cell<Option<Stream>> = const { Cell::new(None) });
     let handle = Some(own_handle(call, handle)).filter(|handle| !is_capturing(*handle))?;
     let (mut stream, mut context, mut flags) = (Stream { handle, ..Stream::default() }, 0u64, 0u32);
     driver!(cuStreamGetId(handle, &raw mut stream.id)).ok()?;
+    let current = driver::context();
+    // A stream keeps its context and its flags, and no other gets its id.
+    if let Some(last) = LAST.get().filter(|last| (last.handle, last.id, last.context) == (handle, stream.id, current)) {
+        return Some(last);
+    }
     driver!(cuStreamGetCtx(handle, &raw mut context)).ok()?;
     driver!(cuCtxGetId(context, &raw mut stream.context)).ok()?;
     driver!(cuStreamGetFlags(handle, &raw mut flags)).ok()?;
-    Some(Stream {
-        legacy: handle == LEGACY,
-        blocking: flags & 1 == 0,
-        current: stream.context == driver::context(),
-        ..stream
-    })
+    let stream =
+        Stream { legacy: handle == LEGACY, blocking: flags & 1 == 0, current: stream.context == current, ..stream };
+    LAST.set(Some(stream).filter(|stream| stream.current));
+    Some(stream)
 }
 
 /// Marks, announces and makes a launch while no other thread does so in the same stream. The recorder then has the

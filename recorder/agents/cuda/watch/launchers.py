@@ -1,12 +1,14 @@
 """Wraps the launchers and autotuners of Triton, Inductor, Numba and JAX, as they are imported. launchers.rs is the other end."""
 
+import array
 import ctypes
 import functools
 import re
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -20,45 +22,39 @@ agent = ctypes.PyDLL(None)
 agent.gtrace_scans.restype = ctypes.c_bool
 agent.gtrace_triton_script.restype = ctypes.c_char_p
 agent.gtrace_set_block.argtypes = [ctypes.c_uint64, ctypes.c_uint64]
-agent.gtrace_add_tensor.argtypes = [ctypes.c_char_p, ctypes.c_uint64, ctypes.c_uint32]
 agent.gtrace_add_array.argtypes = [ctypes.c_char_p, ctypes.c_uint64, ctypes.c_char, ctypes.c_uint8, ctypes.c_char_p, ctypes.c_size_t]
 triton_names: dict[str, Any] = {}
 exec(compile(agent.gtrace_triton_script(), "<gtrace>", "exec"), triton_names)
 
 
-def add_argument(name: bytes, value: Any, usage: int) -> None:
-    torch = sys.modules.get("torch")
-    # Any other subclass of a tensor may have no memory of its own.
-    if torch and type(value) in (torch.Tensor, torch.nn.Parameter):
-        agent.gtrace_add_tensor(name, value._cdata, usage)
-    elif type(value).__name__ == "DeviceNDArray":
-        size, address = value.dtype.itemsize, value.device_ctypes_pointer.value
-        if address and value.size and 0 < size < 256 and all(stride % size == 0 for stride in value.strides):
-            axes = b"".join(struct.pack("qq", length, stride // size) for length, stride in zip(value.shape, value.strides))
-            agent.gtrace_add_array(name, address, value.dtype.kind.encode(), size, axes, value.ndim)
+# A launch as `gtrace_open` takes it: the kernel's signature, and the value of each parameter.
+Described = tuple[bytes, Sequence[Any]]
 
 
-Arguments = Iterable[tuple[bytes, Any, int]]
+def signature_of(kernel: str, parameters: Iterable[tuple[str, int]]) -> bytes:
+    return "\n".join([kernel, *(f"{usage}{name}" for name, usage in parameters)]).encode()
 
 
-def wrap_launcher(owner: Any, method: str, describe: Callable[..., tuple[str, Arguments]], is_generated: bool) -> None:
-    """`describe` takes the launcher's arguments, and gives the kernel's name and each parameter's name, value and use."""
-    launch = getattr(owner, method)
+def wrap_launcher(owner: Any, method: str, describe: Callable[..., Described], is_generated: bool) -> None:
+    """`describe` takes the launcher's arguments. A compiled step calls the wrapper for most of its launches."""
+    launch, open_scope, close_scope = getattr(owner, method), agent.gtrace_open, agent.gtrace_close
 
     @functools.wraps(launch)
     def watched(*arguments: Any, **options: Any) -> Any:
-        name = ""
         try:
-            name, parameters = describe(*arguments, **options)
-            for parameter in parameters:
-                add_argument(*parameter)
+            signature, values = describe(*arguments, **options)
+            torch = sys.modules.get("torch")
+            # Any other subclass of a tensor may have no memory of its own.
+            dense = (torch.Tensor, torch.nn.Parameter) if torch else ()
+            tensors = array.array("Q", [value._cdata if type(value) in dense else 0 for value in values])
         except Exception as error:  # noqa: BLE001
+            signature, tensors = b"", array.array("Q")
             remark(owner.__name__, error)
-        agent.gtrace_open(name.encode(), is_generated)
+        open_scope(signature, tensors.tobytes(), len(tensors), is_generated)
         try:
             return launch(*arguments, **options)
         finally:
-            agent.gtrace_close()
+            close_scope()
 
     setattr(owner, method, watched)
     agent.gtrace_note_framework()
@@ -78,9 +74,9 @@ def wrap_trial(owner: Any, method: str, count: Function = agent.gtrace_count_tri
     setattr(owner, method, unwatched)
 
 
-def describe_triton(kernel: Any, /, *arguments: Any, **options: Any) -> tuple[str, Arguments]:
-    given = [*zip(kernel.arg_names, arguments), *options.items()]
-    return kernel.fn.__name__, [(name.encode(), value, UNKNOWN) for name, value in given]
+def describe_triton(kernel: Any, /, *arguments: Any, **options: Any) -> Described:
+    names = [*kernel.arg_names[: len(arguments)], *options]
+    return signature_of(kernel.fn.__name__, ((name, UNKNOWN) for name in names)), [*arguments, *options.values()]
 
 
 def inductor_usage(source: str, name: str, is_mutated: bool) -> int:
@@ -94,20 +90,31 @@ def inductor_usage(source: str, name: str, is_mutated: bool) -> int:
     return INPUT if name.startswith(("in_ptr", "ws_ptr", "sem_ptr")) else UNKNOWN
 
 
-@functools.lru_cache(maxsize=4096)
-def inductor_parameters(source: str, names: tuple[str, ...], mutated: tuple[str, ...]) -> tuple[list[bytes], list[int]]:
-    usages = [inductor_usage(source, name, name in mutated and not name.startswith("in_out_ptr")) for name in names]
-    return [name.encode() for name in names], usages
+inductor_signatures: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
 
 
-def describe_inductor(tuner: Any, /, *arguments: Any, **_: Any) -> tuple[str, Arguments]:
-    names, usages = inductor_parameters(tuner.fn.src, tuple(tuner.triton_meta["signature"]), tuple(tuner.mutated_arg_names))
-    return tuner.inductor_meta.get("kernel_name", ""), zip(names, arguments, usages)
+def describe_inductor(tuner: Any, /, *arguments: Any, **_: Any) -> Described:
+    signature = inductor_signatures.get(tuner)
+    if signature is None:
+        mutated = [name for name in tuner.mutated_arg_names if not name.startswith("in_out_ptr")]
+        uses = [(name, inductor_usage(tuner.fn.src, name, name in mutated)) for name in tuner.triton_meta["signature"]]
+        signature = inductor_signatures[tuner] = signature_of(tuner.inductor_meta.get("kernel_name", ""), uses)
+    return signature, arguments
 
 
-def describe_numba(kernel: Any, /, args: Any, *_: Any, **__: Any) -> tuple[str, Arguments]:
-    names = kernel.py_func.__code__.co_varnames
-    return kernel.py_func.__name__, [(name.encode(), value, UNKNOWN) for name, value in zip(names, args)]
+def add_numba_array(name: str, value: Any) -> None:
+    size, address = value.dtype.itemsize, value.device_ctypes_pointer.value
+    if address and value.size and 0 < size < 256 and all(stride % size == 0 for stride in value.strides):
+        axes = b"".join(struct.pack("qq", length, stride // size) for length, stride in zip(value.shape, value.strides))
+        agent.gtrace_add_array(name.encode(), address, value.dtype.kind.encode(), size, axes, value.ndim)
+
+
+def describe_numba(kernel: Any, /, args: Any, *_: Any, **__: Any) -> Described:
+    names = kernel.py_func.__code__.co_varnames[: len(args)]
+    for name, value in zip(names, args):
+        if type(value).__name__ == "DeviceNDArray":
+            add_numba_array(name, value)
+    return signature_of(kernel.py_func.__name__, ((name, UNKNOWN) for name in names)), args
 
 
 def source_comments(origins: Iterable[Any]) -> list[str]:

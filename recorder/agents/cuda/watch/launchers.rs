@@ -37,9 +37,13 @@ fn text(pointer: u64) -> String {
     unsafe { driver::text(pointer) }.unwrap_or_default()
 }
 
-/// The script's numbers for the uses are their positions here.
-fn usage(number: u32) -> Usage {
-    *[Usage::Input {}, Usage::Output {}, Usage::InPlace {}].get(number as usize).unwrap_or(&Usage::Unknown {})
+fn usage(digit: &str) -> Usage {
+    match digit {
+        "0" => Usage::Input {},
+        "1" => Usage::Output {},
+        "2" => Usage::InPlace {},
+        _ => Usage::Unknown {},
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -57,13 +61,8 @@ extern "C" fn gtrace_remark(message: u64) {
     remark(text(message));
 }
 
-/// Adds a tensor of PyTorch's to the next launcher's arguments. The script keeps it alive until that has closed.
-#[unsafe(no_mangle)]
-extern "C" fn gtrace_add_tensor(name: u64, tensor: Tensor, usage_number: u32) {
-    ARGUMENTS.with_borrow_mut(|all| all.push(Argument::Torch { tensor, name: text(name), usage: usage(usage_number) }));
-}
-
-/// Adds an array with numpy's letter for its kind. `axes` has the length and the stride in elements of each dimension.
+/// Adds an array to the next launcher's arguments, with numpy's letter for its kind. `axes` has the length and the
+/// stride in elements of each dimension.
 #[unsafe(no_mangle)]
 extern "C" fn gtrace_add_array(
     name: u64,
@@ -95,11 +94,22 @@ extern "C" fn gtrace_add_array(
     ARGUMENTS.with_borrow_mut(|all| all.push(Argument::Array(view)));
 }
 
+/// Opens a launcher's scope. `signature` has a line with the kernel's name, and then one for each parameter: the digit of
+/// its use, and its name. `tensors` has each parameter's tensor of PyTorch's, or 0. The script keeps those alive.
 #[unsafe(no_mangle)]
-extern "C" fn gtrace_open(name: u64, is_generated: bool) {
-    let (arguments, author) = (ARGUMENTS.take(), if is_generated { Author::Inductor {} } else { Author::User {} });
+extern "C" fn gtrace_open(signature: u64, tensors: *const Tensor, count: u32, is_generated: bool) {
+    let (signature, mut arguments) = (text(signature), ARGUMENTS.take());
+    let mut lines = signature.split('\n');
+    let name = lines.next().unwrap_or_default().to_owned();
+    // SAFETY: the script passes that many words.
+    let tensors = (0..count as usize).map(|index| unsafe { tensors.add(index).read_unaligned() });
+    for (line, tensor) in lines.zip(tensors).filter(|(_, tensor)| tensor.0 != 0) {
+        let (digit, name) = line.split_at_checked(1).unwrap_or_default();
+        arguments.push(Argument::Torch { tensor, name: name.to_owned(), usage: usage(digit) });
+    }
+    let author = if is_generated { Author::Inductor {} } else { Author::User {} };
     if !link::is_closed() {
-        scopes::open(Scope::new(None, Source::Launcher(Listed { name: text(name), author, arguments })));
+        scopes::open(Scope::new(None, Source::Launcher(Listed { name, author, arguments })));
     }
 }
 

@@ -55,18 +55,28 @@ pub struct Agent<'a> {
     connection: &'a mut Connection,
     /// A job sends several notices for each launch, and the agent waits while they are not read.
     input: BufReader<UnixStream>,
+    /// Whether the agent has just had an order, and so is likely to speak again at once.
+    is_conversing: bool,
 }
 
 impl<'a> Agent<'a> {
     pub fn new(connection: &'a mut Connection) -> io::Result<Self> {
-        Ok(Self { input: BufReader::with_capacity(1 << 20, connection.0.try_clone()?), connection })
+        Ok(Self {
+            input: BufReader::with_capacity(1 << 20, connection.0.try_clone()?),
+            connection,
+            is_conversing: false,
+        })
     }
 
     pub fn receive<T: Field>(&mut self) -> io::Result<T> {
+        if self.input.buffer().is_empty() && std::mem::take(&mut self.is_conversing) {
+            self.connection.expect_soon();
+        }
         wire::receive(&mut self.input)
     }
 
     pub fn send(&mut self, order: &Order) -> io::Result<()> {
+        self.is_conversing = true;
         self.connection.send(order)
     }
 

@@ -250,12 +250,15 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             }
             return Ok(None);
         };
-        self.pass_arguments(agent, study).map_err(Skip::from)?;
+        self.pass_arguments(agent, site, study).map_err(Skip::from)?;
         Ok(Some(TwinLaunch::of(launch, &prober.function, vec![self.give_note(site, launch, is_thorough)])))
     }
 
-    /// Has the agent copy a launch's arguments, for a twin to take. Gives their bytes.
-    pub(super) fn pass_arguments(&mut self, agent: &mut Agent, study: &Study) -> Result<Vec<u8>, Refusal> {
+    /// Gives the bytes of a launch's arguments, and sees to it that the agent has a copy for a twin to take.
+    pub(super) fn pass_arguments(&self, agent: &mut Agent, site: &Site, study: &Study) -> Result<Vec<u8>, Refusal> {
+        if site.call.arguments.iter().map(Vec::len).eq(study.arguments.iter().map(|argument| argument.size as usize)) {
+            return Ok(site.hints().parameters.to_vec());
+        }
         let layout = study.arguments.iter().map(|argument| (argument.offset, argument.size)).collect();
         Ok(agent.order(&Order::Parameters { layout })?.bytes)
     }

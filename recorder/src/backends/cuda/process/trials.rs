@@ -115,7 +115,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         (study, prober): (&Study, &Prober),
         purpose: Purpose,
     ) -> Result<Vec<[u64; 3]>, Unrepeatable> {
-        let parameters = &self.pass_arguments(agent, study).map_err(|_| Unrepeatable::Unbounded)?;
+        let parameters = &self.pass_arguments(agent, site, study).map_err(|_| Unrepeatable::Unbounded)?;
         let hints = Hints { parameters, ..site.hints() };
         let extents = Extents { memory: &self.memory, hints, variables: &prober.variables, purpose };
         let ranges = extents.to_hold(agent, &study.stores.footprint)?;
@@ -168,7 +168,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         let (elements, context) = (&self.session.options.writes, site.kernel.context);
         let fail = |cause: &dyn std::fmt::Display| Excuse::unrecordable(cause.to_string());
         let study = self.study(agent, site).map_err(|skip| fail(&skip))?;
-        let parameters = &self.pass_arguments(agent, &study).map_err(|refusal| fail(&refusal))?;
+        let parameters = &self.pass_arguments(agent, site, &study).map_err(|refusal| fail(&refusal))?;
         let address =
             |(index, element)| Some((index, address_of(element, &study, Hints { parameters, ..site.hints() })?));
         let (named, addresses): (Vec<_>, Vec<_>) =
