@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures the CUDA backends on this machine's GPU. Usage: gpu.py [speed|jobs|block|budget|watching|faults|machine|debugger]...
+"""Measures the CUDA backends on this machine's GPU. Usage: gpu.py [speed|races|jobs|block|budget|watching|faults|machine|debugger]...
 
 It needs `gtrace`, nvcc, compute-sanitizer and cuda-gdb on PATH.
 """
@@ -82,6 +82,13 @@ def speed() -> None:
         speed_of(f"./{command}")
 
 
+def races() -> None:
+    for job in ("./bench-G matmul 256", "./bench-O3 matmul 512"):
+        ours = median(lambda: timed(f"gtrace record --all {job} && gtrace check")[0])
+        racecheck = median(lambda: timed(f"compute-sanitizer --tool racecheck {job}")[0])
+        print(f"{job}, both launches: record and check {ours:.2f} s, racecheck {racecheck:.2f} s")
+
+
 def jobs() -> None:
     job = "./faults-O3 store 100000"
     plain = median(lambda: number(r"launches ([\d.]+) s", run(job)))
@@ -155,7 +162,7 @@ def debugger() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (jobs, speed, block, budget, watching, faults, machine, debugger)}
+    parts = {part.__name__: part for part in (jobs, speed, races, block, budget, watching, faults, machine, debugger)}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         builds = [

@@ -56,7 +56,26 @@ fn no_product_is_said_to_make_the_nan_that_it_passes_on() {
     let report = folder.run("gtrace check products.gt").text;
     assert_eq!(
         (report.matches("is made here").count(), report.matches("is first seen here").count()),
-        (1, 4),
+        (1, 3),
         "{report}"
     );
+}
+
+#[test]
+fn the_result_of_an_asynchronous_product_is_shown_on_the_product_s_line() {
+    let folder = Folder::with(&["traces/answers/group-tail-mended.gt"]);
+    let product = line_of("programs/answers/hopper.cu", "group-tail");
+    let stop = format!("break hopper.cu:{}", product + 1);
+    let chain = folder.replay("group-tail-mended.gt", &[&stop, "run", "origin d[0]"]);
+    chain.shows(&[&format!(r"hopper.cu:{product}\s+\S+\s+\S+\s+16\s")]);
+}
+
+#[test]
+fn a_nan_is_followed_through_numbers_of_eight_bits() {
+    let folder = Folder::with(&["traces/answers/byte-nan.gt"]);
+    let maker = line_of("programs/answers/hopper.cu", "byte-nan");
+    let stop = format!("break hopper.cu:{}", maker + 4);
+    let chain = folder.replay("byte-nan.gt", &[&stop, "run", "origin d[0]"]);
+    assert_eq!(chain.text.matches("makes the NaN").count(), 1, "{}", chain.text);
+    chain.shows(&[&format!("hopper.cu:{maker} "), "makes the NaN: div"]);
 }

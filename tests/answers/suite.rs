@@ -3,7 +3,7 @@
 use crate::support::{Folder, fixture, has_for_gpu, has_gpu};
 use crate::{findings, marked, places, with_native, with_opencl};
 
-pub const CUDA: [(&str, &str, &str); 19] = [
+pub const CUDA: [(&str, &str, &str); 28] = [
     ("memory.cu", "off-by-one", "out-of-bounds"),
     ("memory.cu", "neighbour", "out-of-bounds"),
     ("memory.cu", "wrapped-index", "out-of-bounds"),
@@ -23,6 +23,15 @@ pub const CUDA: [(&str, &str, &str); 19] = [
     ("numbers.cu", "empty-mean", "nan"),
     ("numbers.cu", "softmax", "nan"),
     ("numbers.cu", "negative-root", "nan"),
+    ("hopper.cu", "tile-tail", "uninitialized"),
+    ("hopper.cu", "group-tail", "uninitialized"),
+    ("hopper.cu", "half-pair", "uninitialized"),
+    ("hopper.cu", "copied-blank", "uninitialized"),
+    ("hopper.cu", "bulk-blank", "uninitialized"),
+    ("hopper.cu", "bulk-nan", "nan"),
+    ("hopper.cu", "byte-nan", "nan"),
+    ("hopper.cu", "cluster-scope", "race"),
+    ("hopper.cu", "one-way-fence", "race"),
 ];
 
 const NATIVE: [(&str, &str); 15] = [

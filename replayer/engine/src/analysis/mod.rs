@@ -8,6 +8,7 @@ pub(crate) mod flow;
 mod lane_step;
 mod lines;
 pub mod origin;
+mod product;
 pub mod queues;
 mod shown;
 pub mod slice;

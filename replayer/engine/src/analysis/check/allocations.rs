@@ -190,6 +190,12 @@ impl Allocations {
             && self.before.as_ref().is_none_or(|before| before.is_unwritten(launch, address, size))
     }
 
+    /// False if no byte of a range is known to be unwritten.
+    pub fn may_lack_some(&self, address: u64, size: u64) -> bool {
+        self.containing(address).and_then(|found| found.written.as_ref()).is_some_and(|set| !set.covers(address, size))
+            && self.before.as_ref().is_none_or(|before| before.may_lack_some(address, size))
+    }
+
     /// Whether every load within a range is in bounds, allowed and of written bytes. `pointer` is as for [`Self::judge`].
     #[inline]
     pub fn is_readable(&self, launch: LaunchNumber, address: u64, size: u64, pointer: Option<u64>) -> bool {

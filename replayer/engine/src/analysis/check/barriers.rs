@@ -165,7 +165,8 @@ impl Meeting<'_, '_> {
     #[inline]
     pub fn access(&mut self, ran: &Executed) {
         let first = ran.touches.first().filter(|touch| matches!(touch.space, Space::Shared | Space::Global));
-        let Some(lane) = first.map(|touch| touch.lane).or(ran.active.lowest().filter(|_| ran.has_plain_load)) else {
+        let Some(lane) = first.map(|touch| touch.lane).or(ran.active.lowest().filter(|_| ran.plain_load.is_some()))
+        else {
             return;
         };
         let site = ran.site(lane);

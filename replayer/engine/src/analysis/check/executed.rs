@@ -7,6 +7,7 @@ use gtrace_format::model::{
 use gtrace_format::stream::{MemoryEvent, Observer, Player, WarpInstruction};
 
 use super::findings::Spot;
+use super::plain_loads::PlainLoad;
 use crate::analysis::coverage::counted;
 use crate::analysis::lines::OwnLines;
 use crate::timeline::WarpId;
@@ -56,6 +57,25 @@ impl Touch {
     }
 }
 
+/// A copy between shared and global memory. A tensor has a part in global memory for each of its rows.
+pub struct BulkCopy<'a> {
+    pub shared: &'a Touch,
+    pub global: &'a [Touch],
+}
+
+impl<'a> BulkCopy<'a> {
+    /// The copies that end at an instruction. Each has its parts in global memory just before its part in shared memory.
+    pub fn all(touches: &'a [Touch]) -> impl Iterator<Item = Self> {
+        touches.split_inclusive(|touch| touch.space == Space::Shared).filter_map(|parts| {
+            let (shared, global) = parts.split_last()?;
+            let are_ends = shared.space == Space::Shared && global.iter().all(|part| part.kind != shared.kind);
+            // Which bytes a box that crosses its tensor's edge leaves out is not known.
+            let is_whole = global.iter().fold(0, |size, part| part.size.saturating_add(size)) == shared.size;
+            (are_ends && is_whole).then_some(Self { shared, global })
+        })
+    }
+}
+
 /// The accesses of one instruction, in the order of (step, lane).
 #[derive(Default)]
 pub struct Touches(pub Vec<Touch>);
@@ -92,8 +112,8 @@ pub struct Executed<'a> {
     /// Those in which its arithmetic read a NaN from a register that it may have overwritten.
     pub found_nan: LaneMask,
     pub touches: &'a [Touch],
-    /// Whether it made a load from global memory that cannot be wrong, and so is not among the touches.
-    pub has_plain_load: bool,
+    /// Present if it made a load that cannot be wrong, and so is not among the touches.
+    pub plain_load: Option<PlainLoad>,
     /// How many warp instructions the sweep has played.
     pub moment: u64,
 }

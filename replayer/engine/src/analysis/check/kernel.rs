@@ -5,8 +5,9 @@ use gtrace_format::model::{AccessKind, Class, Instruction, LaunchNumber, Op, Spa
 use super::Kind;
 use super::allocations::{holds, relation};
 use super::barriers::Meeting;
-use super::executed::{Executed, Touch};
-use super::order::thread;
+use super::executed::{BulkCopy, Executed, Touch};
+use super::order::{thread, warp_and_lane};
+use super::plain_loads::PlainLoad;
 use super::races::{Race, Reason};
 use super::shadow::PastAccess;
 use super::state::{BlockState, Launched, RunState, WarpState, misplaced};
@@ -25,6 +26,14 @@ pub struct KernelCheck<'a, 'b> {
 /// An address in a lane's local memory, apart from those of the other lanes.
 fn local(touch: &Touch, address: u64) -> u64 {
     address ^ (touch.lane as u64) << 56
+}
+
+/// Whether an atomic of some scope is atomic for an earlier access of another block.
+fn reaches(ran: &Executed, scope: Visibility, other: &PastAccess) -> bool {
+    let launch = ran.player.launch();
+    let cluster = |warp| launch.cluster_of(launch.block_of(warp));
+    scope > Visibility::Cluster
+        || scope == Visibility::Cluster && cluster(ran.warp()) == cluster(warp_and_lane(other.thread).0)
 }
 
 impl<'b> KernelCheck<'_, 'b> {
@@ -56,6 +65,11 @@ impl<'b> KernelCheck<'_, 'b> {
                 Space::Local => whole && !local_written.has_any(local(touch, address), size),
                 _ => allocations.is_unwritten(number, address, size),
             },
+            may_lack_some: &|touch, address, size| match touch.space {
+                Space::Shared => written.as_ref().is_some_and(|set| !set.covers(address, size)),
+                Space::Local => whole && !local_written.covers(local(touch, address), size),
+                _ => allocations.may_lack_some(address, size),
+            },
             is_result: &|touch| touch.space == Space::Global,
             copies_are_harmless: false,
             is_speculative: false,
@@ -64,7 +78,7 @@ impl<'b> KernelCheck<'_, 'b> {
         self.warp.taint.follow(ran, writes, &mut around, &mut self.shared.findings);
         self.warp.barriers.rounds.follow(ran.instruction, ran.at.mask);
         self.warp.branching.follow(ran, &mut self.block.ways, &mut self.shared.findings);
-        if !ran.touches.is_empty() || ran.has_plain_load {
+        if !ran.touches.is_empty() || ran.plain_load.is_some() {
             self.accesses(ran, writes);
         }
         for op in ran.instruction.ops.iter().filter(|_| !ran.active.is_empty()) {
@@ -80,6 +94,25 @@ impl<'b> KernelCheck<'_, 'b> {
                 Op::Exit => self.meeting().exit(ran),
                 _ => {}
             }
+        }
+        if ran.touches.first().is_some_and(|touch| ran.is_detached(touch)) {
+            self.bulk_copies(ran);
+        }
+    }
+
+    /// Tests the copies that end at an instruction for races, as accesses of the thread that has just waited for them.
+    ///
+    /// A store to global memory is left out, since it may be a reduction. So is shared memory whose extent or whose
+    /// block the trace does not know.
+    fn bulk_copies(&mut self, ran: &Executed) {
+        let is_placed = self.launch.complete && self.launch.shared_end.is_some();
+        for copy in BulkCopy::all(ran.touches) {
+            let loads = copy.global.iter().filter(|part| part.kind == AccessKind::Load);
+            loads.chain(is_placed.then_some(copy.shared)).for_each(|touch| self.find_race(ran, touch));
+        }
+        // The other lanes that leave the barrier here follow the copies too.
+        if ran.instruction.ops.iter().any(|op| matches!(op, Op::Barrier(_))) {
+            self.block.order.wait_for_block(&mut self.launch.order, ran.warp(), ran.active);
         }
     }
 
@@ -119,7 +152,9 @@ impl<'b> KernelCheck<'_, 'b> {
 
     fn accesses(&mut self, ran: &Executed, writes: &[Write]) {
         self.meeting().access(ran);
-        let mut knowledge = self.block.order.knowledge(ran.warp());
+        if let Some(PlainLoad::Shared(range)) = &ran.plain_load {
+            self.block.shared_loads.defer(ran, range.clone(), self.launch.order.now, &self.block.order);
+        }
         for touch in ran.touches {
             if let Some((kind, place)) = self.judge(ran.player.launch().number, ran.instruction, touch) {
                 misplaced(kind, ran.spot(touch.lane), ran.moment, touch, &place, &mut self.shared.findings);
@@ -159,27 +194,39 @@ impl<'b> KernelCheck<'_, 'b> {
                     // It may have heard from a thread that the trace lacks, which may have heard from anyone.
                     self.block.order.wait_for_anyone(&mut self.launch.order, ran.warp(), touch.lane);
                 }
-                knowledge = self.block.order.knowledge(ran.warp());
             }
-            let mark = self.launch.mark(ran, touch);
-            let races = |old: &PastAccess| {
-                let is_near = knowledge.distance(touch.lane, old.thread) < 3;
-                match (old.atomic, mark.atomic) {
-                    (Some(one), Some(other)) => !is_near && one.min(other) <= Visibility::Block,
-                    // Compilers have every lane that holds a copy of a value store it.
-                    _ => !(is_near && (old.kind, old.site, old.digest) == (mark.kind, mark.site, mark.digest)),
-                }
-            };
-            let shadow = if touch.space == Space::Shared { &mut self.block.shadow } else { &mut self.launch.shadow };
-            if let Some(rival) = shadow.access((touch.space, touch.address, touch.size), mark, &knowledge, races) {
-                let has_met = knowledge.follows(touch.lane, rival.thread, rival.time);
-                let reason = if has_met { Reason::BarrierFlags } else { Reason::Unordered };
-                Race::new(ran, touch, &rival, reason).note(&mut self.shared.findings);
-            }
+            self.find_race(ran, touch);
             if let (Some(how), AccessKind::Store) = (touch.atomic, touch.kind) {
                 self.block.order.release(&mut self.launch.order, by, at, how);
-                knowledge = self.block.order.knowledge(ran.warp());
             }
+        }
+    }
+
+    /// Remembers an access, and notes an earlier one that races with it.
+    #[inline]
+    fn find_race(&mut self, ran: &Executed, touch: &Touch) {
+        if (touch.kind, touch.space) == (AccessKind::Store, Space::Shared) {
+            self.block.shared_loads.before_store(
+                touch,
+                self.launch.order.now,
+                &self.block.order,
+                &mut self.block.shadow,
+            );
+        }
+        let (mark, knowledge) = (self.launch.mark(ran, touch), self.block.order.knowledge(ran.warp()));
+        let races = |old: &PastAccess| {
+            let is_near = knowledge.distance(touch.lane, old.thread) < 3;
+            match (old.atomic, mark.atomic) {
+                (Some(one), Some(other)) => !is_near && !reaches(ran, one.min(other), old),
+                // Compilers have every lane that holds a copy of a value store it.
+                _ => !(is_near && (old.kind, old.site, old.digest) == (mark.kind, mark.site, mark.digest)),
+            }
+        };
+        let shadow = if touch.space == Space::Shared { &mut self.block.shadow } else { &mut self.launch.shadow };
+        if let Some(rival) = shadow.access((touch.space, touch.address, touch.size), mark, &knowledge, races) {
+            let has_met = knowledge.follows(touch.lane, rival.thread, rival.time);
+            let reason = if has_met { Reason::BarrierFlags } else { Reason::Unordered };
+            Race::new(ran, touch, &rival, reason).note(&mut self.shared.findings);
         }
     }
 }

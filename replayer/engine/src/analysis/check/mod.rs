@@ -29,6 +29,7 @@ mod report;
 mod rounds;
 mod runtime;
 mod shadow;
+mod shared_loads;
 mod sharing;
 mod side_by_side;
 mod state;

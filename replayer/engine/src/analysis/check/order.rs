@@ -39,6 +39,7 @@ const EVERYONE: u64 = 3;
 #[derive(Clone, Default)]
 struct Released {
     to_block: Clock,
+    to_cluster: Clock,
     to_all: Clock,
 }
 
@@ -69,13 +70,14 @@ impl WarpClocks {
 /// What the threads of one block know.
 pub struct BlockOrder {
     block: u64,
+    cluster: u64,
     warps_per_block: u64,
     /// When all its threads last met, and what they knew.
-    met: Time,
+    pub met: Time,
     learned: Clock,
     /// When they last met at a barrier that ordered each space.
     fenced_global: Time,
-    fenced_shared: Time,
+    pub fenced_shared: Time,
     warps: FxHashMap<WarpIndex, WarpClocks>,
     /// What its threads have released at each word, for one another.
     released: FxHashMap<(Space, u64), Clock>,
@@ -85,8 +87,8 @@ pub struct BlockOrder {
 #[derive(Default)]
 pub struct LaunchOrder {
     pub now: Time,
-    /// What has been released to every block at each word of global memory.
-    released: FxHashMap<u64, Clock>,
+    /// What has been released at each word of global memory, to the blocks of one cluster or to every block.
+    released: FxHashMap<(Option<u64>, u64), Clock>,
 }
 
 impl LaunchOrder {
@@ -153,6 +155,7 @@ impl BlockOrder {
         let warps_per_block = if launch.native { u64::MAX } else { launch.warps_per_block() };
         Self {
             block,
+            cluster: launch.cluster_of(block),
             warps_per_block,
             met: 0,
             fenced_global: 0,
@@ -218,8 +221,11 @@ impl BlockOrder {
         known.raise(block_agent(self.block), self.met);
         known.raise(warp_agent(index), warp.met);
         known.raise(thread_agent(thread(index, lane)), launch.tick());
-        let far = if visibility > Visibility::Block { &known } else { &warp.lane(lane).fenced.to_all };
-        Released { to_all: far.clone(), to_block: known }
+        let fenced = &warp.lane(lane).fenced;
+        let to = |scope, earlier: &Clock| if visibility >= scope { known.clone() } else { earlier.clone() };
+        let (to_cluster, to_all) =
+            (to(Visibility::Cluster, &fenced.to_cluster), to(Visibility::Device, &fenced.to_all));
+        Released { to_block: known, to_cluster, to_all }
     }
 
     /// All that an agent of a process knows, its own accesses included.
@@ -239,8 +245,11 @@ impl BlockOrder {
         known
     }
 
-    /// A fence makes the lane's later atomic stores releases of what it knows now.
+    /// A fence makes the lane's later atomic stores releases of what it knows now, unless the fence only acquires.
     pub fn fence(&mut self, launch: &mut LaunchOrder, warp: WarpIndex, lane: usize, fence: Atomicity) {
+        if fence.ordering == Ordering::Acquire {
+            return;
+        }
         let fenced = self.publish(launch, warp, lane, fence.visibility);
         self.warps.entry(warp).or_default().lane(lane).fenced = fenced;
     }
@@ -257,14 +266,16 @@ impl BlockOrder {
         };
         self.released.entry((space, address / 8)).or_default().join(&handed.to_block);
         if space == Space::Global && self.warps_per_block != u64::MAX {
-            launch.released.entry(address / 8).or_default().join(&handed.to_all);
+            launch.released.entry((None, address / 8)).or_default().join(&handed.to_all);
+            launch.released.entry((Some(self.cluster), address / 8)).or_default().join(&handed.to_cluster);
         }
     }
 
     /// An atomic load. Any counts as an acquire: common CUDA code has no fence on this side, and works.
     pub fn acquire(&mut self, launch: &LaunchOrder, by: ThreadKey, (space, address): (Space, u64)) {
-        let far = launch.released.get(&(address / 8)).filter(|_| space == Space::Global);
-        for released in far.into_iter().chain(self.released.get(&(space, address / 8))) {
+        let hearers = [None, Some(self.cluster)].into_iter().filter(|_| space == Space::Global);
+        let far = hearers.filter_map(|hearers| launch.released.get(&(hearers, address / 8)));
+        for released in far.chain(self.released.get(&(space, address / 8))) {
             let (warp, lane) = warp_and_lane(by);
             self.warps.entry(warp).or_default().lane(lane).learned.join(released);
         }

@@ -1,14 +1,22 @@
 //! Passes over a load for a whole warp at once, if nothing can be wrong with it in any lane.
 //!
-//! Most accesses of a kernel are such: aligned loads, within bounds, of written memory that the launch never stores to.
+//! Most accesses of a kernel are such: aligned loads, within bounds, of written memory that the launch never stores to,
+//! or of shared memory that the block has not stored to since its last barrier.
 
 use std::ops::Range;
 
-use gtrace_format::model::{AccessKind, Instruction, LaneMask, LaunchNumber, Op, Operand, Space};
+use gtrace_format::model::{AccessKind, Class, Instruction, LaneMask, LaunchNumber, Op, Operand, Space};
 use gtrace_format::stream::{MemoryEvent, Observer, Player};
 
 use super::executed::Touches;
 use super::kernel::KernelCheck;
+
+/// A load that has been passed over.
+pub enum PlainLoad {
+    Global,
+    /// It lies in this range. A later store may still race with it.
+    Shared(Range<u64>),
+}
 
 /// Gathers the accesses of one instruction, unless they are plain.
 pub struct Sieve<'a, 'b, 'c> {
@@ -18,8 +26,7 @@ pub struct Sieve<'a, 'b, 'c> {
     launch: LaunchNumber,
     /// The pointer that the addresses of some lanes are offsets from.
     pointer: Option<u64>,
-    /// Whether it has passed over the load.
-    pub has_passed: bool,
+    pub passed: Option<PlainLoad>,
 }
 
 impl<'a, 'b, 'c> Sieve<'a, 'b, 'c> {
@@ -34,7 +41,10 @@ impl<'a, 'b, 'c> Sieve<'a, 'b, 'c> {
         let [before @ .., Op::Access(access)] = &instruction.ops[..] else { return None };
         let Operand::Slot(base) = access.base else { return None };
         let only_logs_values = before.iter().all(|op| matches!(op, Op::Log(slot, _) if *slot != base));
-        let is_simple = access.kind == AccessKind::Load && access.atomic.is_none() && access.enabled.is_none();
+        let is_simple = access.kind == AccessKind::Load
+            && access.atomic.is_none()
+            && access.enabled.is_none()
+            && !matches!(instruction.class, Class::Confined { .. });
         if !is_simple || !only_logs_values || !check.shared.taint.is_empty() || !check.warp.wraps.is_empty() {
             return None;
         }
@@ -43,17 +53,18 @@ impl<'a, 'b, 'c> Sieve<'a, 'b, 'c> {
         let is_aligned = low_bits & u64::from(access.alignment).saturating_sub(1) == 0;
         let (launch, pointer) =
             (player.launch().number, check.warp.pointers.base_in_any_lane(instruction.function, base));
-        (is_aligned && known.covers(active)).then_some(Self {
-            check,
-            touches,
-            stored,
-            launch,
-            pointer,
-            has_passed: false,
-        })
+        (is_aligned && known.covers(active)).then_some(Self { check, touches, stored, launch, pointer, passed: None })
     }
 
-    fn is_plain(&self, span: Range<u64>) -> bool {
+    fn is_plain_in_shared(&self, span: &Range<u64>) -> bool {
+        let block = &self.check.block;
+        block.taint.is_empty()
+            && self.check.launch.shared_end.is_none_or(|end| span.end <= end)
+            && block.shared_loads.may_defer(span, &block.order)
+            && block.written.as_ref().is_none_or(|written| written.covers(span.start, span.end - span.start))
+    }
+
+    fn is_plain_in_global(&self, span: Range<u64>) -> bool {
         let next_stored = self.stored.get(self.stored.partition_point(|stored| stored.end <= span.start));
         let (address, size) = (span.start, span.end - span.start);
         next_stored.is_none_or(|stored| span.end <= stored.start)
@@ -64,8 +75,13 @@ impl<'a, 'b, 'c> Sieve<'a, 'b, 'c> {
 
 impl Observer for Sieve<'_, '_, '_> {
     fn wants(&mut self, kind: AccessKind, space: Space, first: u64, last: u64) -> bool {
-        self.has_passed = space == Space::Global && self.is_plain(first..last.saturating_add(1));
-        !self.has_passed && self.touches.wants(kind, space, first, last)
+        let span = first..last.saturating_add(1);
+        self.passed = match space {
+            Space::Global => self.is_plain_in_global(span).then_some(PlainLoad::Global),
+            Space::Shared => self.is_plain_in_shared(&span).then_some(PlainLoad::Shared(span)),
+            _ => None,
+        };
+        self.passed.is_none() && self.touches.wants(kind, space, first, last)
     }
 
     fn watches_memory(&self) -> bool {

@@ -121,14 +121,13 @@ impl WarpCheck<'_, '_> {
         let found_nan = finds_nan(player, instruction, self.facts.flows.of(program, at.instruction));
         self.touches.0.clear();
         let next = (&*player, instruction, active);
-        let has_plain_load = match self.stored.and_then(|stored| Sieve::new(&self.check, self.touches, stored, next)) {
-            Some(mut sieve) => player.step(&mut sieve).map(|_| sieve.has_passed)?,
-            None => player.step(self.touches).map(|_| false)?,
+        let plain_load = match self.stored.and_then(|stored| Sieve::new(&self.check, self.touches, stored, next)) {
+            Some(mut sieve) => player.step(&mut sieve).map(|_| sieve.passed)?,
+            None => player.step(self.touches).map(|_| None)?,
         };
         *self.moment += 1;
         let (touches, moment) = (&self.touches.0, *self.moment);
-        let ran =
-            Executed { player, lines, instruction, at, active, unset, found_nan, touches, has_plain_load, moment };
+        let ran = Executed { player, lines, instruction, at, active, unset, found_nan, touches, plain_load, moment };
         let writes = self.facts.flows.of(program, at.instruction);
         let KernelCheck { shared, launch, block, warp } = &mut self.check;
         match &self.facts.runtime {

@@ -288,9 +288,11 @@ impl<'b> ProcessCheck<'_, 'b> {
         }
         let (unwritten, may_arise) =
             (&self.launch.process.unwritten, is_watched && (!is_library || role == Some(Role::Copies)));
+        let is_unwritten = |_: &Touch, address, size| may_arise && unwritten.has_all(address, size);
         let mut around = Surroundings {
             memory: [&mut self.shared.taint, &mut self.block.taint, &mut self.warp.local_taint],
-            is_unwritten: &|_, address, size| may_arise && unwritten.has_all(address, size),
+            is_unwritten: &is_unwritten,
+            may_lack_some: &is_unwritten,
             is_result: &|touch| !frame.contains(&touch.address) && (!is_library || role == Some(Role::Copies)),
             copies_are_harmless: true,
             is_speculative: is_linker || is_library && !matches!(role, Some(Role::Quiet | Role::Prints(..))),

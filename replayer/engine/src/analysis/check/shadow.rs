@@ -155,7 +155,7 @@ impl Shadow {
     pub fn uses(&self, atomics_only_count: bool) -> Uses {
         let mut uses = Uses::default();
         let of_atomic = |access: &PastAccess| {
-            if atomics_only_count && access.atomic > Some(Visibility::Block) { Use::Count } else { Use::Store }
+            if atomics_only_count && access.atomic > Some(Visibility::Cluster) { Use::Count } else { Use::Store }
         };
         for (number, page) in &self.pages {
             let mut add = |granule: usize, how| {

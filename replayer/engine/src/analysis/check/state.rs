@@ -18,6 +18,7 @@ use super::order::{BlockOrder, LaunchOrder, thread};
 use super::pointers::Pointers;
 use super::process::{HostThread, Process};
 use super::shadow::{PastAccess, Shadow};
+use super::shared_loads::SharedLoads;
 use super::taint::{MemoryTaint, RegisterTaint};
 use super::tensors::TensorBounds;
 use super::wraps::Wraps;
@@ -57,6 +58,7 @@ pub struct BlockState {
     pub shadow: Shadow,
     pub written: Option<ByteSet>,
     pub taint: MemoryTaint,
+    pub shared_loads: SharedLoads,
     /// How many of its warps have ended.
     pub ended: u64,
 }
@@ -132,6 +134,7 @@ impl BlockState {
             shadow: Shadow::default(),
             written: has_all_stores.then_some(written),
             taint: MemoryTaint::default(),
+            shared_loads: SharedLoads::default(),
             ended: 0,
         }
     }

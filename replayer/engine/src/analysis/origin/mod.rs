@@ -4,7 +4,6 @@
 
 mod arithmetic;
 mod bits;
-mod product;
 mod rows;
 mod search;
 mod sum;

@@ -10,8 +10,14 @@ use crate::analysis::origin::bits::Bits;
 use crate::timeline::{Cause, Error, Result, Stream, WarpId};
 
 impl Search<'_> {
-    /// The steps before `end` at which a warp's first lane executes an instruction. None if the stream lacks its start.
-    fn rounds(&mut self, stream: &Stream, id: InstructionId, end: Step) -> Result<Option<Vec<Step>>> {
+    /// The steps before `end` at which a lane executes an instruction. None if the stream lacks its start.
+    pub(super) fn rounds(
+        &mut self,
+        stream: &Stream,
+        lane: usize,
+        id: InstructionId,
+        end: Step,
+    ) -> Result<Option<Vec<Step>>> {
         let (start, end) = (stream.start()?, end.min(stream.end()?.step));
         self.found.warps.insert(stream.warp(), start);
         let (mut step, mut rounds) = (Step::START, Vec::new());
@@ -22,7 +28,7 @@ impl Search<'_> {
             }
             self.spent += chunk.runs.len() as u64;
             for run in &chunk.runs {
-                let offset = id.0.checked_sub(run.first.0).filter(|offset| *offset < run.count && run.mask.has(0));
+                let offset = id.0.checked_sub(run.first.0).filter(|offset| *offset < run.count && run.mask.has(lane));
                 rounds.extend(offset.map(|offset| step + u64::from(offset)).filter(|found| *found < end));
                 step += u64::from(run.count);
             }
@@ -38,14 +44,14 @@ impl Search<'_> {
             return Ok(vec![Some((own, step))]);
         }
         let (block, mut warps) = (stream.launch().block_of(own.index), Vec::new());
-        let round = self.rounds(stream, id, step)?.map(|earlier| earlier.len());
+        let round = self.rounds(stream, 0, id, step)?.map(|earlier| earlier.len());
         for index in WarpIndex::each(stream.launch().warps_of(block..block + 1)) {
             let warp = WarpId { index, ..own };
             let found = match (self.timeline.stream(warp), round) {
                 _ if warp == own => Some(step),
                 (Err(Error::NoSuchWarp(_)), _) | (_, None) => None,
                 (other, Some(round)) => {
-                    self.rounds(&other?, id, Step::MAX)?.and_then(|steps| steps.get(round).copied())
+                    self.rounds(&other?, 0, id, Step::MAX)?.and_then(|steps| steps.get(round).copied())
                 }
             };
             warps.push(found.map(|step| (warp, step)));
@@ -72,9 +78,9 @@ impl Search<'_> {
             return self.gathered(stream, link, inputs, reading.of(Bits::ALL), path);
         }
         // A wait for asynchronous products only shows what they have left in the register.
-        if let Some(path) = self.link(stream, Link { matters: false, ..link }, path) {
-            self.follow(At { op: 0, ..at }, slot.into(), reading, &path);
-        }
+        let awaited = link.ran.value(slot.into(), at.op + 1);
+        self.passes(at);
+        self.follow(At { op: 0, ..at }, slot.into(), Reading { awaited, ..reading }, path);
         Ok(())
     }
 

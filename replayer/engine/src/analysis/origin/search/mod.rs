@@ -73,13 +73,22 @@ pub struct Reading {
     bits: Bits,
     /// What a kernel's load found, while the store that it read is looked for.
     loaded: Option<u64>,
+    /// What a wait for asynchronous products found in the register, while the last of those is looked for.
+    awaited: Option<u64>,
     /// How many of the value's low bits have a bearing on what is made of it.
     width: u32,
 }
 
 impl Reading {
-    pub const ADDRESS: Self =
-        Self { scalar: None, sign: Some(Sign::Either), is_nan: false, bits: Bits::ALL, loaded: None, width: 64 };
+    pub const ADDRESS: Self = Self {
+        scalar: None,
+        sign: Some(Sign::Either),
+        is_nan: false,
+        bits: Bits::ALL,
+        loaded: None,
+        awaited: None,
+        width: 64,
+    };
 
     pub fn typed(scalar: Option<Scalar>) -> Self {
         Self { scalar, sign: scalar.and_then(Sign::of), width: scalar.map_or(32, Scalar::bits), ..Self::ADDRESS }

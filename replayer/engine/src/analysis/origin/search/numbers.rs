@@ -65,7 +65,9 @@ impl Search<'_> {
         inputs: &Inputs,
         number: &FollowedNumber,
     ) -> Reading {
-        let mut reading = Reading { scalar: Some(number.scalar), is_nan: number.is_nan, ..followed.asked };
+        let is_whole_copy = followed.recipe().is_some_and(|recipe| recipe.operation == Operation::Copy);
+        let awaited = followed.asked.awaited.filter(|_| is_whole_copy);
+        let mut reading = Reading { scalar: Some(number.scalar), is_nan: number.is_nan, awaited, ..followed.asked };
         if let Some(recipe) = followed.recipe() {
             reading.sign = Sign::through(followed.asked.sign, &recipe);
             reading.width = input_width(&recipe, followed.asked);

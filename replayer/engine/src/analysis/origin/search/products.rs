@@ -1,6 +1,6 @@
 //! The search's steps through tensor cores: from an element of a product to the row and the column that made it.
 
-use gtrace_format::model::{Op, Operand, Product, Scalar, Slot, Space};
+use gtrace_format::model::{LaneMask, Op, Operand, Product, Scalar, Slot, Space, Step};
 use gtrace_format::stream::Player;
 
 use super::sums::{Factor, TermId};
@@ -8,27 +8,65 @@ use super::{At, End, Holder, Link, Reading, Route, Search, VISIT_COST};
 use crate::analysis::Shown;
 use crate::analysis::flow::has_nan;
 use crate::analysis::origin::bits::{Bits, low};
-use crate::analysis::origin::product::{ResultElement, TermPlace, Terms};
+use crate::analysis::product::{self, BYTE_FLOAT, ResultElement, TermPlace, Terms};
 use crate::timeline::{Owner, Result, Stream};
 
 /// PTX has no product of whole 32-bit floats.
 const TF32: &str = "the factors are cut to tf32, which keeps 10 of their 23 bits of mantissa";
 
+/// The lanes of a warp, each as it stands before one product. A trace may have them reach it in several groups.
+struct Givers(Vec<(LaneMask, Player)>);
+
+impl Givers {
+    fn player(&self, lane: usize) -> Option<&Player> {
+        self.0.iter().find(|(mask, _)| mask.has(lane)).map(|(_, player)| player)
+    }
+
+    fn value(&self, operand: Operand, lane: usize) -> Option<u64> {
+        let player = self.player(lane)?;
+        player.operand(player.program().instruction(player.peek()?.instruction).function, operand, lane)
+    }
+
+    /// Where a lane that is among them stands.
+    fn at(&self, stream: &Stream, lane: usize) -> Result<At> {
+        At::before(stream, lane, self.player(lane).unwrap_or(&self.0[0].1).position())
+    }
+}
+
 impl Search<'_> {
+    /// The lanes that take part in the same product as one lane does.
+    fn givers(&mut self, stream: &Stream, at: At) -> Result<Givers> {
+        let (id, step) = (at.place.instruction, at.place.moment.step);
+        let group = |step| stream.player(step).map(|it| (it.peek().map_or(LaneMask::NONE, |next| next.mask), it));
+        let mut givers = Givers(vec![group(step)?]);
+        if givers.0[0].0.count() < 32
+            && let Some(earlier) = self.rounds(stream, at.lane.lane, id, step)?
+        {
+            for lane in 0..32 {
+                if givers.player(lane).is_none()
+                    && let Some(step) =
+                        self.rounds(stream, lane, id, Step::MAX)?.and_then(|all| all.get(earlier.len()).copied())
+                {
+                    givers.0.push(group(step)?);
+                }
+            }
+        }
+        Ok(givers)
+    }
+
     /// One of the numbers that a product multiplies or adds.
     fn factor(
         &mut self,
         stream: &Stream,
         at: At,
         (place, scalar): (TermPlace, Scalar),
-        player: &Player,
+        givers: &Givers,
     ) -> Result<Factor> {
-        let (reading, function) =
-            (Reading::typed(Some(scalar)), stream.program().instruction(at.place.instruction).function);
+        let reading = Reading::typed(Some(scalar));
         Ok(match (place, Owner::of(Space::Shared, stream.launch(), at.lane)) {
             (TermPlace::Register { lane, slot, first }, _) => {
-                let bits = player.operand(function, slot.into(), lane).map(|bits| bits >> first & low(scalar.bits()));
-                let giver = At::before(stream, lane, at.place.moment.step)?;
+                let bits = givers.value(slot.into(), lane).map(|bits| bits >> first & low(scalar.bits()));
+                let giver = givers.at(stream, lane)?;
                 let source = (Holder::Register(slot), reading.of(Bits::number(low(scalar.bits()) << first)), giver);
                 Factor { value: bits.map(|bits| Shown { bits, scalar }), source: Some(source) }
             }
@@ -47,7 +85,7 @@ impl Search<'_> {
         &mut self,
         stream: &Stream,
         at: At,
-        product: &Product,
+        (product, givers): (&Product, &Givers),
         all: &Terms,
         path: &Route,
     ) -> Result<Option<TermId>> {
@@ -58,12 +96,11 @@ impl Search<'_> {
             return Ok(None);
         }
         let Some(sum) = self.sum_at(path) else { return Ok(None) };
-        let player = stream.player(at.place.moment.step)?;
         for index in 0..depth {
-            let factors = [index, depth + index].map(|index| self.factor(stream, at, all.numbers[index], &player));
+            let factors = [index, depth + index].map(|index| self.factor(stream, at, all.numbers[index], givers));
             self.add_term(sum, at, factors.into_iter().collect::<Result<_>>()?);
         }
-        let addend = all.numbers.get(2 * depth).map(|addend| self.factor(stream, at, *addend, &player)).transpose()?;
+        let addend = all.numbers.get(2 * depth).map(|addend| self.factor(stream, at, *addend, givers)).transpose()?;
         Ok(addend.map(|addend| self.add_term(sum, at, vec![addend])))
     }
 
@@ -78,8 +115,8 @@ impl Search<'_> {
     ) -> Result<()> {
         let (at, launch, scalar) = (At { op: 0, ..link.at }, stream.launch(), product.result);
         let instruction = stream.program().instruction(at.place.instruction);
-        let player = stream.player(at.place.moment.step)?;
-        let value = |operand: Operand, lane| player.operand(instruction.function, operand, lane);
+        let givers = self.givers(stream, at)?;
+        let value = |operand: Operand, lane| givers.value(operand, lane);
         let thread = launch.warp_in_block(at.lane.warp.index) * 32 + at.lane.lane as u64;
         let register = instruction.ops.iter().filter_map(Op::destination).position(|result| result == slot);
         let mut all = Terms::default();
@@ -94,11 +131,14 @@ impl Search<'_> {
             let is_shared = |(location, _): &mut (TermPlace, Scalar)| matches!(location, TermPlace::Shared(_));
             all.lacks_some |= all.numbers.extract_if(.., is_shared).count() > 0;
         }
+        let is_absent = |(place, _): &mut (TermPlace, Scalar)| matches!(place, TermPlace::Register { lane, .. } if givers.player(*lane).is_none());
+        all.lacks_some |= all.numbers.extract_if(.., is_absent).count() > 0;
+        let is_float = |scalar: Scalar| scalar.is_float() || scalar == BYTE_FLOAT && product.result.is_float();
         let mut numbers = Vec::new();
         for &(location, scalar) in &all.numbers {
             self.spent += VISIT_COST;
             let bits = match (location, Owner::of(Space::Shared, launch, at.lane)) {
-                _ if !reading.is_nan || !scalar.is_float() => None,
+                _ if !reading.is_nan || !is_float(scalar) => None,
                 (TermPlace::Register { lane, slot, first }, _) => value(slot.into(), lane).map(|bits| bits >> first),
                 (TermPlace::Shared(start), Some(owner)) => {
                     let range = start..start + u64::from(scalar.bytes());
@@ -108,8 +148,9 @@ impl Search<'_> {
             };
             numbers.push((location, scalar, bits));
         }
-        let is_nan =
-            |(_, scalar, bits): &(TermPlace, Scalar, Option<u64>)| bits.is_some_and(|bits| has_nan(bits, *scalar, 1));
+        let is_nan = |(_, scalar, bits): &(TermPlace, Scalar, Option<u64>)| {
+            bits.is_some_and(|bits| product::is_nan(bits, *scalar))
+        };
         let mut remark = None;
         if numbers.iter().any(is_nan) {
             numbers.retain(is_nan);
@@ -126,7 +167,8 @@ impl Search<'_> {
             remark = Some(TF32.to_owned());
         }
         let Some(path) = self.link(stream, Link { remark, ..link }, path) else { return Ok(()) };
-        let added = if reading.is_nan { None } else { self.product_terms(stream, at, product, &all, &path)? };
+        let added =
+            if reading.is_nan { None } else { self.product_terms(stream, at, (product, &givers), &all, &path)? };
         let path = Route { term: None, ..path };
         if all.lacks_some {
             self.end(&path, End::Matrix);
@@ -138,7 +180,7 @@ impl Search<'_> {
             let reading = Reading { is_nan, ..Reading::typed(Some(scalar)) };
             match location {
                 TermPlace::Register { lane, slot, first } => {
-                    let giver = At::before(stream, lane, at.place.moment.step)?;
+                    let giver = givers.at(stream, lane)?;
                     self.follow(giver, slot.into(), reading.of(Bits::number(low(scalar.bits()) << first)), &path);
                 }
                 TermPlace::Shared(start) => {

@@ -42,7 +42,7 @@ impl<'a> FollowedWrite<'a> {
 
     /// What the register holds after the write.
     pub fn result(&self) -> Option<u64> {
-        self.ran.value(self.write.slot.into(), self.write.op + 1)
+        self.ran.value(self.write.slot.into(), self.write.op + 1).or(self.asked.awaited)
     }
 
     pub fn recipe(&self) -> Option<Recipe> {

@@ -1,6 +1,23 @@
 //! Which numbers a tensor core multiplies and adds for one element of its result.
 
-use gtrace_format::model::{Addend, Matrix, MatrixStorage, Operand, Product, ProductLayout, Scalar, Slot};
+use gtrace_format::model::{Addend, MatrixStorage, Operand, Product, ProductLayout, Scalar, Slot};
+
+use super::flow::has_nan;
+
+/// The type that stands for the floating-point numbers of 8 bits.
+pub const BYTE_FLOAT: Scalar = Scalar::Unsigned(8);
+
+/// Whether the low bits of a value are a NaN. Of the 8-bit ones it knows the one that conversions make.
+pub fn is_nan(value: u64, scalar: Scalar) -> bool {
+    has_nan(value, scalar, 1) || scalar == BYTE_FLOAT && value & 0x7f == 0x7f
+}
+
+/// One of the two matrices that are multiplied.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Factor {
+    A,
+    B,
+}
 
 /// Where a number that enters a product is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,26 +69,45 @@ pub struct ResultElement {
 }
 
 /// The row of A or the column of B that makes an element.
-struct FactorLine {
+pub struct FactorLine {
     /// Its number in the matrix.
-    number: u64,
+    pub number: u64,
     /// The four lanes that hold it in registers, counted in fours.
     quad: u64,
     /// If only the even or the odd registers of those lanes hold it, which.
     parity: Option<u32>,
 }
 
+impl ResultElement {
+    /// Its position among the elements that its thread holds.
+    fn index(&self, product: &Product) -> u32 {
+        self.register * per_register(product.result) + self.first / product.result.bits()
+    }
+
+    /// The row of A or the column of B that makes it.
+    pub fn line(&self, product: &Product, factor: Factor) -> FactorLine {
+        let (index, warp, lane) = (self.index(product), self.thread / 32 % 4, self.thread % 32);
+        let half = index / 2 % 2;
+        let row = warp * 16 + u64::from(half) * 8 + lane / 4;
+        let column = u64::from(index / 4 * 8 + index % 2) + lane % 4 * 2;
+        match factor {
+            Factor::A => FactorLine { number: row, quad: lane / 4, parity: (product.rows > 8).then_some(half) },
+            Factor::B => FactorLine { number: column, quad: column, parity: None },
+        }
+    }
+}
+
 impl Terms {
     /// Adds the terms of one element of a product. `value` reads an operand in the element's thread.
     pub fn add(&mut self, product: &Product, element: &ResultElement, value: &dyn Fn(Operand) -> Option<u64>) {
-        let index = element.register * per_register(product.result) + element.first / product.result.bits();
-        let (warp, lane, half) = (element.thread / 32 % 4, element.thread % 32, index / 2 % 2);
-        let row = warp * 16 + u64::from(half) * 8 + lane / 4;
-        let column = u64::from(index / 4 * 8 + index % 2) + lane % 4 * 2;
-        let [a, b] = &product.factors;
-        let parity = (product.rows > 8).then_some(half);
-        self.add_factor(product, a, FactorLine { number: row, quad: lane / 4, parity }, value);
-        self.add_factor(product, b, FactorLine { number: column, quad: column, parity: None }, value);
+        for factor in [Factor::A, Factor::B] {
+            self.add_factor(product, factor, element.line(product, factor), value);
+        }
+        self.add_addend(product, element, value);
+    }
+
+    pub fn add_addend(&mut self, product: &Product, element: &ResultElement, value: &dyn Fn(Operand) -> Option<u64>) {
+        let (index, lane) = (element.index(product), element.thread % 32);
         let (scalar, added) = match &product.addend {
             Addend::Registers(scalar, registers) => {
                 (*scalar, registers.get((index / per_register(*scalar)) as usize).copied())
@@ -88,13 +124,14 @@ impl Terms {
         }
     }
 
-    fn add_factor(
+    pub fn add_factor(
         &mut self,
         product: &Product,
-        matrix: &Matrix,
+        factor: Factor,
         line: FactorLine,
         value: &dyn Fn(Operand) -> Option<u64>,
     ) {
+        let matrix = &product.factors[factor as usize];
         let (scalar, is_published) = (matrix.scalar, product.layout == ProductLayout::Quads);
         let (descriptor, is_transposed) = match &matrix.storage {
             MatrixStorage::Shared { descriptor, is_transposed } => (value(*descriptor), *is_transposed),
