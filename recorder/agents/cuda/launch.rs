@@ -156,8 +156,9 @@ impl Request {
             drop(link);
             return self.twin_of(Order::Twin { twin })?.ok();
         }
+        call.parameters = self.arguments.all_bytes(&layout);
         let order = orders::ask(&mut link, &Notice::Launching { call }, Some(&self.arguments));
-        if matches!(order, Order::Twin { .. } | Order::TwinForGood { .. } | Order::Try { .. }) {
+        if !matches!(order, Order::Plain { .. }) {
             // The recorder orders no copy of arguments that it has heard in full.
             self.arguments.bytes(&layout);
         }

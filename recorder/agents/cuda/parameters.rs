@@ -80,6 +80,12 @@ impl Arguments {
         self.copy.get().filter(|copy| copy.layout == layout).map(|copy| copy.bytes.clone())
     }
 
+    /// The same without keeping a copy, which would fix their layout. Empty if they cannot be read.
+    pub fn all_bytes(&self, layout: &Layout) -> Vec<u8> {
+        let all = self.copy.get().cloned().or_else(|| Parameters::read(layout, self.list, self.extra));
+        all.map(|all| all.bytes).unwrap_or_default()
+    }
+
     /// The bytes of each argument, or none for a large aggregate, which means nothing without its type.
     pub fn small_values(&self, layout: &Layout) -> Vec<Vec<u8>> {
         const MAX_BYTES: u32 = 32;

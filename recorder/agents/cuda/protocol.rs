@@ -72,6 +72,8 @@ messages! {
         pub origin: Origin,
         /// The bytes of each argument, or none for a large one. The list is empty if the driver does not give their sizes.
         pub arguments: Vec<Vec<u8>>,
+        /// All their bytes, if the agent asks about the launch and the driver gives their layout.
+        pub parameters: Vec<u8>,
     }
 
     /// The first byte of one end of a copy.
@@ -133,6 +135,8 @@ messages! {
         /// The operation of an [`Order::Keep`], or a twin that has been tried for that launch since, has ended. The launch
         /// can be made again only if it `is_ready`: the agent holds its memory and has waited for its stream. Asks.
         Reviewing { launch: u32, is_ready: bool },
+        /// A kept launch and its scans have ended, and no scan has found anything since it was made.
+        Uneventful { launch: u32 },
         /// The driver refused the twin with this launch number and note, and the original runs instead.
         Refused { launch: u32, note: u64, error: String },
         /// It allocated memory, which something other than this process's launches and copies may or may not write.

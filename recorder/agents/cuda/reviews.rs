@@ -13,6 +13,8 @@ struct Kept {
     launch: u32,
     /// Whether the copies that hold its memory were queued.
     is_held: bool,
+    /// The count of [`watch::sightings`] before it.
+    sightings: u64,
 }
 
 thread_local! {
@@ -22,7 +24,7 @@ thread_local! {
 /// Keeps a launch that is about to be made, and queues the copies that come before it.
 pub fn keep(request: Request, launch: u32, copies: &[[u64; 3]]) {
     let is_held = orders::copy_in(request.call.stream.handle, copies).is_ok();
-    let _ = KEPT.try_with(|kept| kept.replace(Some(Kept { request, launch, is_held })));
+    let _ = KEPT.try_with(|kept| kept.replace(Some(Kept { request, launch, is_held, sightings: watch::sightings() })));
 }
 
 fn launch_again(call: &LaunchCall, twin: &Twin) -> Result<(), Status> {
@@ -35,7 +37,8 @@ fn launch_again(call: &LaunchCall, twin: &Twin) -> Result<(), Status> {
 /// An operation has ended, and its scans are queued. If its launch is kept, waits for them and asks the recorder.
 pub fn operation_ended(operation: u32) -> Option<()> {
     let is_own = |kept: &mut Kept| kept.request.call.origin.operation == operation;
-    let Kept { request, launch, is_held } = KEPT.try_with(|kept| kept.borrow_mut().take_if(is_own)).ok()??;
+    let Kept { request, launch, is_held, sightings } =
+        KEPT.try_with(|kept| kept.borrow_mut().take_if(is_own)).ok()??;
     let (stream, _relaxed) = (request.call.stream, Relaxed::enter());
     let is_ready = is_held && driver::context() == stream.context;
     loop {
@@ -45,6 +48,10 @@ pub fn operation_ended(operation: u32) -> Option<()> {
         }
         let mut link = link::lock()?;
         watch::report_after_wait(&mut link);
+        if is_ready && watch::sightings() == sightings {
+            link.tell(&Notice::Uneventful { launch });
+            return None;
+        }
         let order = orders::ask(&mut link, &Notice::Reviewing { launch, is_ready }, Some(&request.arguments));
         drop(link);
         let twin = request.twin_of(order)?.ok()?;

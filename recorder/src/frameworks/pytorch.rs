@@ -45,6 +45,13 @@ pub fn manner_of(operator: &str, enclosing: &str) -> Manner {
     }
 }
 
+/// Whether a kernel maps elements to elements, and so reads nothing that is not among its operator's arguments.
+pub fn only_writes_results(kernel: &str) -> bool {
+    ["::elementwise_kernel<", "::vectorized_elementwise_kernel<", "::unrolled_elementwise_kernel<"]
+        .iter()
+        .any(|name| kernel.contains(name))
+}
+
 /// Whether an operator is the one with which a gradient scaler looks for overflows, those of other ranks included.
 pub fn unscales(operator: &str) -> bool {
     operator == "aten::_amp_foreach_non_finite_check_and_unscale_"

@@ -39,7 +39,7 @@ def resnet() -> Step:
 
 torch.manual_seed(0)
 if sys.argv[1] == "nan":
-    counts = torch.ones(1 << 16)
+    counts = torch.ones(1 << 20)
     counts[54321] = 0
     shares = counts.cuda()
     shares /= shares * 2  # @ratio

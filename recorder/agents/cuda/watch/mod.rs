@@ -26,7 +26,7 @@ mod xla;
 
 pub use captures::{Captured, Replay};
 pub use operation::note_launch;
-pub use scanner::is_scan;
+pub use scanner::{is_scan, sightings};
 pub use scopes::{note_free, place};
 
 use self::scanner::Scanner;

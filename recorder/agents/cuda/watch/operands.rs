@@ -15,6 +15,15 @@ fn has_state_at(operator: &str, position: usize) -> bool {
         || is_batch_norm && (3..=4).contains(&position)
 }
 
+/// How an operator uses an argument, as far as its name tells.
+fn usage_of(operator: &str, position: usize) -> Usage {
+    match operator.ends_with('_') && position == 0 || has_state_at(operator, position) {
+        true if OVERWRITING.contains(&operator) => Usage::Output {},
+        true => Usage::InPlace {},
+        false => Usage::Input {},
+    }
+}
+
 /// An argument that Python gives to a launcher.
 pub enum Argument {
     Torch { tensor: Tensor, name: String, usage: Usage },
@@ -59,9 +68,10 @@ impl Inputs {
         Self { device, views, operands: Vec::new() }
     }
 
-    pub fn of_operator(torch: &Torch, arguments: &[Operand], device: i32) -> Self {
+    pub fn of_operator(torch: &Torch, name: &str, arguments: &[Operand], device: i32) -> Self {
         let view = |operand: &Operand| {
-            Some((torch.view(operand.tensor, device, name_of("argument", operand), Usage::Input {})?, *operand))
+            let usage = usage_of(name, operand.position);
+            Some((torch.view(operand.tensor, device, name_of("argument", operand), usage)?, *operand))
         };
         let (views, operands) = arguments.iter().filter_map(view).unzip();
         Self { device, views, operands }
@@ -74,7 +84,7 @@ impl Inputs {
         for view in self.views.iter_mut().filter(|view| view.kind == NumberKind::Signed {} && is_broadcast(view)) {
             let describe = |argument: &Operand| {
                 let name = format!("{} of {caller}", name_of("argument", argument));
-                torch.view(argument.tensor, self.device, name, Usage::Input {})
+                torch.view(argument.tensor, self.device, name, view.usage)
             };
             if let Some(given) = arguments.iter().filter_map(describe).find(|given| span(given) == span(view)) {
                 *view = given;
@@ -85,13 +95,9 @@ impl Inputs {
     /// The tensors of an operator that is ending: its arguments with their uses, and then its other results.
     pub fn with_results(mut self, torch: &Torch, record: Record, name: &str, author: Author) -> Vec<TensorView> {
         let (results, is_in_place) = (torch.outputs(record), name.ends_with('_'));
-        let changed = if OVERWRITING.contains(&name) { Usage::Output {} } else { Usage::InPlace {} };
-        for (view, operand) in self.views.iter_mut().zip(&self.operands) {
-            if is_in_place && operand.position == 0 || has_state_at(name, operand.position) {
-                view.usage = changed;
-            } else if results.is_empty() && author != (Author::Aten {}) {
-                view.usage = Usage::Unknown {};
-            }
+        if results.is_empty() && author != (Author::Aten {}) {
+            let unexplained = self.views.iter_mut().filter(|view| view.usage == Usage::Input {});
+            unexplained.for_each(|view| view.usage = Usage::Unknown {});
         }
         for result in &results {
             let name = if results.len() == 1 { "result".to_owned() } else { name_of("result", result) };

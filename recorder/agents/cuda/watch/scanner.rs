@@ -64,6 +64,8 @@ pub struct Scanner {
 static SCANNERS: RwLock<Vec<(u64, Option<&'static Scanner>)>> = RwLock::new(Vec::new());
 /// Whether a scan has found something that may be an event, since the recorder was last asked.
 static HAS_NEWS: AtomicBool = AtomicBool::new(false);
+/// How many scans have found such a thing.
+static SIGHTINGS: AtomicU64 = AtomicU64::new(0);
 
 fn all() -> Vec<&'static Scanner> {
     SCANNERS.read().map(|scanners| scanners.iter().filter_map(|(_, scanner)| *scanner).collect()).unwrap_or_default()
@@ -79,7 +81,10 @@ pub fn collect(link: &mut Link) {
     for mut results in all().into_iter().filter_map(|scanner| scanner.results.lock().ok()) {
         while let Some(scan) = results.take() {
             let has_infinity = scan.infinities.is_some() && settings::get().traces_infinities;
-            HAS_NEWS.fetch_or(scan.nans.is_some() || has_infinity, Ordering::Relaxed);
+            if scan.nans.is_some() || has_infinity {
+                HAS_NEWS.store(true, Ordering::Relaxed);
+                SIGHTINGS.fetch_add(1, Ordering::Relaxed);
+            }
             link.tell(&Notice::Watched { notice: WatchNotice::Scanned { scan } });
         }
     }
@@ -88,6 +93,11 @@ pub fn collect(link: &mut Link) {
 /// Whether [`collect`] has passed on a NaN or a wanted infinity since this was last asked.
 pub fn take_news() -> bool {
     HAS_NEWS.swap(false, Ordering::Relaxed)
+}
+
+/// How many of the scans that [`collect`] has passed on had a NaN or a wanted infinity.
+pub fn sightings() -> u64 {
+    SIGHTINGS.load(Ordering::Relaxed)
 }
 
 /// Waits for the results that are still to come, as long as they keep coming.

@@ -71,7 +71,7 @@ impl Scope {
                 let torch = TORCH.get()?;
                 let name = torch.name(self.record?);
                 let author = if name.starts_with("aten::") { Author::Aten {} } else { Author::Extension {} };
-                Some((name.to_owned(), author, Inputs::of_operator(torch, inputs, device)))
+                Some((name.to_owned(), author, Inputs::of_operator(torch, name, inputs, device)))
             }
             Source::Launcher(listed) => Some((listed.name.clone(), listed.author, listed.inputs(device))),
             Source::Thunk(thunk) => {

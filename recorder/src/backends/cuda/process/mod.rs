@@ -158,6 +158,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             }
             Notice::Launching { call } => return Some(self.launching(agent, call)),
             Notice::Tried { context } => return self.tried(agent, context),
+            Notice::Uneventful { launch } => self.release_kept(LaunchNumber(launch)),
             Notice::Reviewing { launch, is_ready } => return self.reviewed(agent, LaunchNumber(launch), is_ready),
             Notice::Launched { call } => self.launched(call),
             Notice::Refused { launch, note, error } => {

@@ -256,8 +256,9 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
 
     /// Gives the bytes of a launch's arguments, and sees to it that the agent has a copy for a twin to take.
     pub(super) fn pass_arguments(&self, agent: &mut Agent, site: &Site, study: &Study) -> Result<Vec<u8>, Refusal> {
-        if site.call.arguments.iter().map(Vec::len).eq(study.arguments.iter().map(|argument| argument.size as usize)) {
-            return Ok(site.hints().parameters.to_vec());
+        let length = study.arguments.last().map(|last| (last.offset + last.size) as usize);
+        if length == Some(site.call.parameters.len()) && study.arguments.len() == site.call.arguments.len() {
+            return Ok(site.call.parameters.clone());
         }
         let layout = study.arguments.iter().map(|argument| (argument.offset, argument.size)).collect();
         Ok(agent.order(&Order::Parameters { layout })?.bytes)

@@ -16,6 +16,7 @@ use crate::backends::cuda::kernels::Hints;
 use crate::backends::cuda::protocol::{Order, TwinLaunch};
 use crate::backends::cuda::stores::{Footprint, Root, Roots};
 use crate::backends::cuda::twin::Probe;
+use crate::frameworks::pytorch;
 
 /// An input that is no larger is held too, since an operator may update one, as batch norm does its statistics.
 const SMALL_INPUT_BYTES: u64 = 1 << 20;
@@ -44,11 +45,10 @@ pub struct Review {
     queued: u64,
 }
 
-/// Whether a pointer leads into a tensor that its operation only reads.
+/// Whether a pointer leads into a tensor that its operation only reads. One that is given twice may be `out=` too.
 fn is_only_read(hints: Hints, pointer: u64) -> bool {
-    let mut holders = hints.tensors.iter().filter(|tensor| tensor.span().contains(&pointer)).peekable();
-    holders.peek().is_some()
-        && holders.all(|it| it.usage == TensorUse::Input && it.span().end - it.span().start > SMALL_INPUT_BYTES)
+    let holders: Vec<_> = hints.tensors.iter().filter(|tensor| tensor.span().contains(&pointer)).collect();
+    matches!(holders[..], [only] if only.usage == TensorUse::Input && only.span().end - only.span().start > SMALL_INPUT_BYTES)
 }
 
 impl<'scope, 'a: 'scope> Process<'scope, 'a> {
@@ -60,12 +60,16 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             return None;
         }
         let study = self.study(agent, site).ok()?;
-        let parameters = &self.pass_arguments(agent, &study).ok()?;
+        let parameters = &self.pass_arguments(agent, site, &study).ok()?;
         self.abandon_review("another launch came before its operation ended");
         let hints = Hints { parameters, ..site.hints() };
         let words = (0..parameters.len() as u32).step_by(8).filter_map(|offset| Some((offset, hints.word(offset)?)));
         let pointers: Vec<_> = words.filter(|(_, word)| self.memory.holding(*word).is_some()).collect();
-        let written = pointers.iter().filter(|(_, pointer)| !is_only_read(hints, *pointer));
+        let is_result = |pointer: u64| {
+            pytorch::only_writes_results(&launch.kernel)
+                && !hints.tensors.iter().any(|it| it.storage.contains(&pointer))
+        };
+        let written = pointers.iter().filter(|(_, pointer)| !is_only_read(hints, *pointer) && !is_result(*pointer));
         let roots = || written.clone().map(|(offset, _)| Roots::from([Root::Parameter(*offset)])).collect();
         let extents = Extents { memory: &self.memory, hints, variables: &[], purpose: Purpose::Showing };
         let ranges = extents.to_hold(agent, &Footprint { reads: roots(), writes: roots(), ..Footprint::default() });
@@ -81,6 +85,14 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         let (site, queued) = (site.clone(), self.streams.queued());
         self.review = Some(Review { site, launch, stage: Stage::Kept, restore, pointers, queued });
         Some(Order::Keep { launch: number, copies })
+    }
+
+    /// Forgets a kept launch that has ended with no event.
+    pub(super) fn release_kept(&mut self, launch: LaunchNumber) {
+        if let Some(Review { site, .. }) = self.review.as_ref().filter(|review| review.launch.number == launch) {
+            self.streams.end_work(site.kernel.context, Some(site.call.stream));
+            self.abandon_review("its scan came late");
+        }
     }
 
     /// Takes the end of a kept launch's operation. With no answer, the program stays where it is until it is ended.

@@ -1,6 +1,8 @@
 //! Which values are NaNs, and whether an instruction made one or only met it.
 
-use gtrace_format::model::{AccessKind, Bank, Class, Floats, Fragment, Instruction, LaneMask, Op, Operand, Operation, Scalar, Slot};
+use gtrace_format::model::{
+    AccessKind, Bank, Class, Floats, Fragment, Instruction, LaneMask, Op, Operand, Operation, Scalar, Slot,
+};
 use gtrace_format::stream::Player;
 
 use super::{ALL_BYTES, Bytes, first_bytes};
