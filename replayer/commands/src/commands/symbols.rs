@@ -35,6 +35,8 @@ struct Symbol {
     section: Section,
     name: String,
     text: String,
+    /// For a Python function, its name in the binary, which alone has its module.
+    alias: String,
 }
 
 /// A symbol whose declaration is spelt in the language of its file.
@@ -42,6 +44,8 @@ fn symbol(program: &Program, name: &str, line: Option<SourceLine>, spell: impl F
     let file = line.map(|line| &program.files[line.file.index()]);
     let language = file.into_iter().chain(&program.files).find_map(|file| Language::of_file(file));
     let number = line.map(|line| format!("{}:", line.line)).unwrap_or_default();
+    let is_python = file.is_some_and(|file| file.ends_with(".py"));
+    let compiled = is_python.then(|| program.functions.iter().find(|function| function.name == name)).flatten();
     Symbol {
         section: match file {
             // A distribution builds its libraries with paths from "./".
@@ -53,6 +57,7 @@ fn symbol(program: &Program, name: &str, line: Option<SourceLine>, spell: impl F
         },
         name: name.to_owned(),
         text: format!("{number}\t{};", spell(language.unwrap_or(Language::Cpp))),
+        alias: compiled.map(|function| function.linkage_name.clone()).unwrap_or_default(),
     }
 }
 
@@ -81,7 +86,7 @@ fn functions(program: &Arc<Program>) -> Vec<Symbol> {
         let (name, text) = (function.name.clone(), format!("{:#018x}  {}", function.address, function.name));
         match line {
             Some(_) => symbol(program, &name, line, |_| name.clone()),
-            None => Symbol { section: Section::NoDebugInfo, name, text },
+            None => Symbol { section: Section::NoDebugInfo, name, text, alias: String::new() },
         }
     });
     described.chain(bare).collect()
@@ -118,9 +123,11 @@ fn list(
         (last_section, text) = (if flag == "-n" { Section::NoFile } else { last_section }, rest);
     }
     let pattern = arguments::pattern(text)?;
-    let wanted =
-        |symbol: &Symbol| !symbol.name.is_empty() && pattern.is_match(&symbol.name) && symbol.section <= last_section;
-    let symbols: BTreeSet<_> = it.session.trace().programs.values().flat_map(of_program).filter(wanted).collect();
+    let matches =
+        |symbol: &Symbol| pattern.is_match(&symbol.name) || !symbol.alias.is_empty() && pattern.is_match(&symbol.alias);
+    let wanted = |symbol: &Symbol| !symbol.name.is_empty() && matches(symbol) && symbol.section <= last_section;
+    let symbols = it.session.trace().programs.values().flat_map(of_program).filter(wanted);
+    let symbols: BTreeSet<_> = symbols.map(|symbol| Symbol { alias: String::new(), ..symbol }).collect();
     match text {
         "" => writeln!(out, "All defined {what}:")?,
         _ => writeln!(out, "All {what} matching regular expression \"{text}\":")?,
