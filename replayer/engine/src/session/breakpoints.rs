@@ -291,6 +291,7 @@ impl Session {
             tensors,
             instruction: Some(location.instruction),
             scope,
+            sources: &self.trace().sources,
             convenience: &self.convenience,
         }
     }

@@ -304,7 +304,8 @@ impl Target for Frame<'_> {
     fn context(&self) -> Context<'_> {
         let (instruction, convenience) = (Some(self.instruction), &self.session.convenience);
         let (launch, tensors) = (self.launch(), self.session.trace().tensors_of(self.launch().number));
-        Context { program: self.program(), launch, tensors, instruction, scope: self.scope(), convenience }
+        let (program, sources) = (self.program(), &self.session.trace().sources);
+        Context { program, launch, tensors, instruction, scope: self.scope(), sources, convenience }
     }
 
     fn thread(&self) -> (WarpIndex, usize) {

@@ -97,7 +97,7 @@ pub enum Error {
     #[error("An expression that is read as a whole cannot assign.")]
     AssignmentInRead,
     #[error(
-        "A recording cannot call functions. There are $_isnan, $_isinf, $_isvoid, $_streq, $_strlen, and a container's size() and empty()."
+        "A recording cannot call functions. There are $_isnan, $_isinf, $_isvoid, $_streq, $_strlen, a container's size() and empty(), and methods that only return a member."
     )]
     Call,
     #[error("Attempt to use a type name as an expression")]

@@ -3,9 +3,11 @@
 //! An [`Expression`] is bound in a [`Context`], which settles every name and type once. The [`Bound`] expression
 //! then reads any number of lanes, each through a [`Target`].
 
+mod accessors;
 mod bounds;
 mod collections;
 mod containers;
+mod cpp_source;
 mod declaration;
 mod error;
 mod evaluate;

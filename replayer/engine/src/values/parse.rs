@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use gtrace_format::model::{Encoding, ScopeId, Space};
 
+use super::accessors::AccessorCall;
 use super::containers::{holds_text, size};
 use super::error::{Error, Result};
 use super::evaluate::{Operator, Word};
@@ -26,8 +27,10 @@ pub(super) struct Parser<'a> {
     pub context: Context<'a>,
     pub language: Language,
     /// The lane, when the expression is for that one only. Then `@`, `?:` and assignments are settled at once.
-    target: Option<&'a dyn Target>,
-    depth: usize,
+    pub target: Option<&'a dyn Target>,
+    pub depth: usize,
+    /// Present while the body of an accessor is read. Names then mean its parameters and its object's members.
+    pub accessor: Option<AccessorCall>,
     /// The innermost scope whose variables have been named.
     pub scope: Option<ScopeId>,
     pub assignments: Assignments,
@@ -94,7 +97,18 @@ fn assigning(kind: &TokenKind) -> Option<Option<Operator>> {
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str, tokens: &'a [Token], context: Context<'a>, target: Option<&'a dyn Target>) -> Self {
         let language = context.language();
-        Self { text, tokens, next: 0, context, language, target, depth: 0, scope: None, assignments: Vec::new() }
+        Self {
+            text,
+            tokens,
+            next: 0,
+            context,
+            language,
+            target,
+            depth: 0,
+            accessor: None,
+            scope: None,
+            assignments: Vec::new(),
+        }
     }
 
     /// The token `ahead` places on.
@@ -303,7 +317,10 @@ impl<'a> Parser<'a> {
                 }
                 TokenKind::Punctuation("[") => self.bracketed(operand)?,
                 TokenKind::Punctuation("(") if self.language == Language::Fortran => self.subscripts(operand)?,
-                TokenKind::Punctuation("(") => return Err(Error::Call),
+                TokenKind::Punctuation("(") => {
+                    self.next += 1;
+                    self.call_accessor(operand.referent(), "operator()")?
+                }
                 TokenKind::Punctuation("**") => {
                     self.next += 1;
                     let exponent = self.nested(Self::unary)?;
@@ -336,13 +353,14 @@ impl<'a> Parser<'a> {
     }
 
     /// One of the few methods that need no call, from after its opening bracket on.
-    fn method(&mut self, object: Typed, name: &str) -> Result<Typed> {
-        match (name, size(&object.target()?).filter(|_| self.take(")"))) {
-            ("size" | "length" | "len", Some(size)) => Ok(size),
-            ("empty" | "is_empty", Some(size)) => {
+    pub fn method(&mut self, object: Typed, name: &str) -> Result<Typed> {
+        let object = object.target()?;
+        match (name, size(&object)) {
+            ("size" | "length" | "len", Some(size)) if self.take(")") => Ok(size),
+            ("empty" | "is_empty", Some(size)) if self.take(")") => {
                 size.binary(Operator::Equal, Typed::constant(Number::INT, 0), self.language)
             }
-            _ => Err(Error::Call),
+            _ => self.call_accessor(object, name),
         }
     }
 
@@ -387,6 +405,9 @@ impl<'a> Parser<'a> {
         }
         let is_first = self.next == 0;
         let name = self.qualified_name().ok_or_else(|| self.syntax_error())?;
+        if let Some(call) = self.accessor.clone() {
+            return self.in_accessor(call, &name);
+        }
         // Alone or before a subscript, an argument is its tensor. In arithmetic it is a pointer, as in the source.
         let is_alone = is_first && *self.peek(0) == TokenKind::End;
         if let Some(tensor) = self.context.tensor_behind(&name).filter(|_| is_alone || self.sees("[")) {
@@ -400,6 +421,10 @@ impl<'a> Parser<'a> {
             None if let Some(found) = self.local_of_caller(&name) => Ok(found),
             None if self.sees("(") && matches!(&*name, "isnan" | "isinf") => self.call(&format!("_{name}")),
             None if self.sees("(") && self.language == Language::Fortran => self.intrinsic(&name),
+            None if let Some((this, scope)) = self.this_with_accessor(&name) => {
+                (self.scope, self.next) = (self.scope.max(scope), self.next + 1);
+                self.call_accessor(this, &name)
+            }
             None => Err(Error::NoSymbol(name)),
         }
     }

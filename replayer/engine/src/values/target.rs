@@ -76,6 +76,8 @@ pub struct Context<'a> {
     pub instruction: Option<InstructionId>,
     /// The innermost scope of the frame: the instruction's own, or one further out for the caller of inlined code.
     pub scope: Option<ScopeId>,
+    /// The text of the trace's source files, by their paths.
+    pub sources: &'a BTreeMap<String, Arc<str>>,
     /// The user's own values.
     pub convenience: &'a Convenience,
 }
