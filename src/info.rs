@@ -108,7 +108,7 @@ fn describe(trace: &Trace, launch: &Launch, out: &mut impl Write) -> io::Result<
 
 /// How many launches a trace has at each level, if any is watched.
 fn levels(trace: &Trace) -> String {
-    let levels: Vec<_> = trace.launches.values().map(|launch| trace.level(launch)).collect();
+    let levels: Vec<_> = trace.numbered_launches().map(|launch| trace.level(launch)).collect();
     let count = |level| levels.iter().filter(|each| **each == level).count();
     match [Level::Recorded, Level::Watched, Level::Listed].map(count) {
         [_, 0, _] => String::new(),
@@ -140,7 +140,7 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
         HumanCount(replay.warp_instructions()),
         HumanCount(replay.lane_instructions())
     )?;
-    writeln!(out, "Launches: {}{}", trace.launches.len(), levels(trace))?;
+    writeln!(out, "Launches: {}{}", trace.numbered_launches().count(), levels(trace))?;
     let skipped = LISTED_LAUNCHES / 2..trace.launches.len().saturating_sub(LISTED_LAUNCHES / 2);
     for (index, launch) in trace.launches.values().enumerate() {
         if !skipped.contains(&index) {

@@ -89,6 +89,9 @@ pub struct Choices {
     /// Only list launches, except inside Python's gtrace.record() and between cudaProfilerStart and cudaProfilerStop
     #[arg(long)]
     paused: bool,
+    /// Record the host's threads too, on one timeline with the kernels; for C, C++ and Fortran programs built with -g
+    #[arg(long, conflicts_with_all = ["list", "last"])]
+    host: bool,
     /// Keep only the last N recorded launches, and drop the oldest data at --max-size
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     last: Option<u32>,
@@ -156,6 +159,7 @@ impl Choices {
             }),
             writes: self.writes,
             paused: self.paused,
+            host: self.host,
             last: self.last,
             max_size: self.max_size,
             timeout: self.timeout,
@@ -197,7 +201,7 @@ pub fn run(args: Args) -> u8 {
             return error.status();
         }
     };
-    let launched = traces.iter().any(|trace| trace.launches > 0);
+    let launched = traces.iter().any(|trace| trace.launches > 0 || trace.has_host);
     if traces.is_empty() && rank.is_none() && options.ranks.as_ref().is_some_and(|ranks| !ranks.contains(0)) {
         say("nothing was recorded: no process that gtrace met has a rank that --rank lists");
     } else if !launched && rank.is_none() {

@@ -105,8 +105,9 @@ pub fn summarize(written: &Written, options: &Options, reader: Reader) {
         ));
     }
     say(&format!(
-        "wrote {name} ({}): {} of {} launch{} recorded, {} instructions{}",
+        "wrote {name} ({}): {}{} of {} launch{} recorded, {} instructions{}",
         HumanBytes(written.bytes),
+        if written.has_host { "the host and " } else { "" },
         written.recorded,
         written.launches,
         if written.launches == 1 { "" } else { "es" },

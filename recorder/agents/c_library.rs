@@ -41,6 +41,7 @@ unsafe extern "C" {
     fn dlvsym(library: isize, name: *const c_char, version: *const c_char) -> usize;
     fn mmap(at: usize, size: usize, protection: i32, flags: i32, file: i32, offset: i64) -> isize;
     fn poll(requests: *mut PollRequest, count: u64, timeout: i32) -> i32;
+    fn syscall(number: i64, ...) -> i64;
     pub fn atexit(handler: extern "C" fn()) -> i32;
     pub fn backtrace(addresses: *mut u64, most: i32) -> i32;
     pub fn pthread_atfork(prepare: usize, parent: usize, child: extern "C" fn()) -> i32;
@@ -97,4 +98,11 @@ pub fn await_events(file: i32, wanted: i16) {
     let mut request = PollRequest { file, wanted, happened: 0 };
     // SAFETY: the pointer is to one request.
     while unsafe { poll(&raw mut request, 1, -1) } < 1 {}
+}
+
+/// The kernel's id of the calling thread.
+pub fn thread_id() -> u32 {
+    const GETTID: i64 = 186;
+    // SAFETY: this system call has no arguments, and changes nothing.
+    unsafe { syscall(GETTID) as u32 }
 }

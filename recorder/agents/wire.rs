@@ -7,14 +7,23 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 /// The environment variable that holds the name of the recorder's socket. That is abstract, so that no file outlives a kill.
 pub const SOCKET_VARIABLE: &str = "GTRACE_SOCKET";
 /// The environment variable that turns the log on.
 pub const LOG_VARIABLE: &str = "GTRACE_LOG";
+/// The environment variable that says that the host's threads are recorded too.
+pub const HOST_VARIABLE: &str = "GTRACE_HOST";
 /// How long [`Connection::expect_soon`] spins.
 const SPIN: Duration = Duration::from_micros(500);
+
+/// Whether the recorder must have heard of all that a call did by the time that the call returns.
+pub fn is_host_recorded() -> bool {
+    static IS_RECORDED: LazyLock<bool> = LazyLock::new(|| std::env::var_os(HOST_VARIABLE).is_some());
+    *IS_RECORDED
+}
 
 /// Something that can be sent.
 pub trait Field: Sized {

@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 
 use crate::backends::{cuda, opencl};
 use crate::crashes::{self, Crashes};
-use crate::wire::{Connection, Hello, SOCKET_VARIABLE};
+use crate::wire::{Connection, HOST_VARIABLE, Hello, SOCKET_VARIABLE};
 use crate::{BackendChoice, Error, Exit, Session};
 
 /// Serves one agent until its process ends. Closing the connection at once leaves the process unrecorded.
@@ -81,6 +81,9 @@ pub fn record(
     listener.set_nonblocking(true).map_err(Error::system("open the agents' socket"))?;
     let mut command = session.command();
     command.env(SOCKET_VARIABLE, &socket);
+    if session.options.host {
+        command.env(HOST_VARIABLE, "1");
+    }
     crashes::inject(&mut command)?;
     if backend != BackendChoice::OpenCl {
         cuda::inject(&mut command)?;

@@ -71,7 +71,13 @@ pub fn record(options: Options) -> Result<Report, Error> {
         BackendChoice::Cpu => cpu::record(&session),
         BackendChoice::Debugger => debugger::record(&session),
         _ => agent::record(&session, backend, |command| {
-            if escorts { cpu::escort(&session, command) } else { session.run(command) }
+            if session.options.host {
+                cpu::record_host(&session, command, escorts)
+            } else if escorts {
+                cpu::escort(&session, command)
+            } else {
+                session.run(command)
+            }
         }),
     });
     session.finish(exit)

@@ -102,6 +102,8 @@ pub struct Options {
     pub writes: Vec<ElementChoice>,
     /// Only list launches, except where the program has started the profiler or called `gtrace.record()`.
     pub paused: bool,
+    /// Record the host's threads too, on one timeline with the kernels.
+    pub host: bool,
     /// Keep only this many of the last recorded launches, and drop old data at the size limit.
     pub last: Option<u32>,
     /// The most bytes that a trace may have.
@@ -146,14 +148,17 @@ impl Options {
             note(&kernel_options, why);
             note(&[("--all", self.all), ("--machine-code", self.machine_code)], why);
         } else {
-            if !is_cpu && !escorts {
+            if !is_cpu && !escorts && !self.host {
                 note(&cpu_options, "on this backend: it is for --backend cpu");
             }
             if is_native || backend == BackendChoice::Debugger {
                 note(&kernel_options, "on this backend, which watches no launches");
             }
-            if !is_native && !escorts {
+            if !is_native && !escorts && !self.host {
                 note(&[("--keep-env", !self.keep_env.is_empty())], "on this backend: kernels have no environment");
+            }
+            if backend == BackendChoice::Debugger {
+                note(&[("--host", self.host)], "on this backend, which steps either kernels or a native program");
             }
             if is_native {
                 note(&[("--block", has_blocks)], "on this backend: a native program has no blocks");

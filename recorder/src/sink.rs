@@ -9,14 +9,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use gtrace_format::container::{Batch, Output, Packed, Record};
 use gtrace_format::model::{
     Anomaly, Crash, Digest, Fault, Launch, LaunchNumber, Operands, Program, ProgramId, Recording, Snapshot, Source,
-    Subject, Trigger, UnplacedFault, printable,
+    Stamp, Subject, Trigger, UnplacedFault, printable,
 };
 use gtrace_format::platform::{Describer, SourceFiles, is_library_file};
 use gtrace_format::{Trace, Writer};
 use indicatif::{HumanBytes, ProgressBar};
 
 use crate::as_built::AsBuilt;
-use crate::launch::{Ledger, Listing, Share};
+use crate::launch::{HostLink, Ledger, Listing, Share};
 use crate::recent::Recent;
 use crate::source_files::Disk;
 use crate::window_file::WindowFile;
@@ -60,6 +60,7 @@ impl Inner {
 pub struct Sink {
     /// Its lock is taken after any other of the sink's.
     pub ledger: Ledger,
+    pub host: HostLink,
     options: Arc<Options>,
     progress: ProgressBar,
     full: AtomicBool,
@@ -98,6 +99,7 @@ impl Sink {
             Recording { recorder: env!("CARGO_PKG_VERSION").to_owned(), command, full: options.full, sliced: false };
         let sink = Self {
             ledger: Ledger::new(options.clone()),
+            host: HostLink::default(),
             options,
             progress,
             full: AtomicBool::new(false),
@@ -148,13 +150,21 @@ impl Sink {
         }
         let is_at_limit = inner.file_bytes() > self.options.max_size - self.options.max_size / 128;
         if inner.listing.admits(record, is_at_limit) {
-            self.write(inner, |writer| writer.record(record));
+            let timed = self.timed(record);
+            self.write(inner, |writer| writer.record(timed.as_ref().unwrap_or(record)));
         }
+    }
+
+    /// Under `--host`, an event that comes before a launch, with the present moment of the host.
+    fn timed(&self, record: &Record) -> Option<Record> {
+        let Record::Event(event) = record else { return None };
+        let is_timed = self.host.is_on() && event.launch != LaunchNumber::HOST && event.stamp == Stamp::START;
+        is_timed.then(|| Record::TimedEvent(self.ledger.host_stamp(), *event))
     }
 
     /// Adds a launch, recorded or not, before any of its chunks.
     pub fn launch(&self, launch: &Launch) {
-        if launch.program.is_some() {
+        if launch.program.is_some() && !launch.is_host() {
             self.ledger.note_recorded(&launch.kernel);
         }
         let Launch { number, kernel, reason, .. } = launch;
@@ -414,7 +424,10 @@ impl Sink {
             self.fill();
             return false;
         }
-        self.ledger.spend(Share::cost(bytes, instructions));
+        // The default budget is for kernels.
+        if frames.iter().all(|frame| frame.summary.launch != LaunchNumber::HOST) {
+            self.ledger.spend(Share::cost(bytes, instructions));
+        }
         self.write(inner, |writer| {
             frames.drain(..).try_for_each(|frame| writer.chunks(&frame))?;
             writer.output().publish()
@@ -447,6 +460,7 @@ impl Sink {
             launches: self.ledger.latest().0,
             recorded: self.ledger.recorded(),
             watched: self.ledger.watched(),
+            has_host: self.host.is_on(),
             kernels: self.ledger.kernel_counts(),
             ..std::mem::take(&mut inner.written)
         };

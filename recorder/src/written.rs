@@ -24,6 +24,8 @@ pub struct Written {
     pub recorded: u32,
     /// How many of them were watched, whether or not they were recorded too.
     pub watched: u32,
+    /// Whether the host's threads were recorded beside the launches.
+    pub has_host: bool,
     /// How often each kernel was launched.
     pub kernels: BTreeMap<String, u32>,
     /// The instructions recorded, counted once for each lane.

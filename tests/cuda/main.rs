@@ -20,6 +20,7 @@ mod streams;
 #[path = "../support/mod.rs"]
 mod support;
 mod thinning;
+mod timeline;
 mod triton;
 mod waiting;
 mod watching;

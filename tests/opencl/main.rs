@@ -20,6 +20,7 @@ mod signals;
 #[path = "../support/mod.rs"]
 mod support;
 mod sycl;
+mod timeline;
 mod writers;
 
 use support::{Folder, Ran, has_tool};

@@ -11,8 +11,9 @@ use crate::FORMAT_VERSION;
 use crate::error::{Error, Result, at_most};
 use crate::migration::{self, RecordV1};
 use crate::model::{
-    Crash, Dependency, Digest, Ending, Environment, Event, Launch, LaunchEnd, LaunchNumber, Level, Omission, Operands,
-    Outcome, Overlap, Program, ProgramId, Recording, Snapshot, Subject, Tensor, Transfer, Trigger, UnplacedFault,
+    Crash, Dependency, Digest, Ending, Environment, Event, HostCall, HostWait, Launch, LaunchEnd, LaunchNumber, Level,
+    Omission, Operands, Outcome, Overlap, Program, ProgramId, Recording, Snapshot, Stamp, Subject, Tensor, Transfer,
+    Trigger, UnplacedFault,
 };
 use crate::stream::bytes::{Input, word};
 
@@ -64,6 +65,12 @@ pub struct Trace {
     pub snapshots: Vec<Snapshot>,
     /// The host's doings, in order.
     pub events: Vec<Event>,
+    /// With the host's threads: for an event that comes before a launch, by its row, the host's stamp for it.
+    pub event_stamps: BTreeMap<usize, Stamp>,
+    /// With the host's threads: when they queued each piece of work, by rising stamp.
+    pub host_calls: Vec<HostCall>,
+    /// With the host's threads: when they learnt of the end of each piece of work.
+    pub host_waits: Vec<HostWait>,
     /// The tensors of each launch that has any.
     pub operands: BTreeMap<LaunchNumber, Operands>,
     /// The digests, in the order of their launches. [`digests_of`](Self::digests_of) finds those of one.
@@ -108,6 +115,9 @@ impl Trace {
             launch_ends: BTreeMap::new(),
             snapshots: Vec::new(),
             events: Vec::new(),
+            event_stamps: BTreeMap::new(),
+            host_calls: Vec::new(),
+            host_waits: Vec::new(),
             library_files: BTreeSet::new(),
             operands: BTreeMap::new(),
             digests: Vec::new(),
@@ -160,6 +170,7 @@ impl Trace {
         }
         self.digests.sort_by_key(|digest| digest.launch);
         self.transfers.sort_by_key(|transfer| transfer.id);
+        self.host_calls.sort_by_key(|call| call.stamp);
         Ok(())
     }
 
@@ -184,6 +195,12 @@ impl Trace {
             Record::LaunchEnd(end) => drop(self.launch_ends.insert(end.launch, end)),
             Record::Snapshot(snapshot) => self.snapshots.push(snapshot),
             Record::Event(event) => self.events.push(event),
+            Record::TimedEvent(stamp, event) => {
+                self.event_stamps.insert(self.events.len(), stamp);
+                self.events.push(event);
+            }
+            Record::HostCall(call) => self.host_calls.push(call),
+            Record::HostWait(wait) => self.host_waits.push(wait),
             Record::Outcome(outcome) => self.outcome = outcome,
             Record::Crash(crash) => self.crash = Some(crash),
             Record::Environment(environment) => self.environment = Some(environment),
@@ -229,6 +246,16 @@ impl Trace {
     /// The whole file, without gzip.
     pub fn bytes(&self) -> &[u8] {
         (*self.file).as_ref()
+    }
+
+    /// Whether it has the host's threads beside kernels.
+    pub fn has_host(&self) -> bool {
+        self.launches.get(&LaunchNumber::HOST).is_some_and(|host| host.program.is_some())
+    }
+
+    /// The launches, less the one that holds the host's threads.
+    pub fn numbered_launches(&self) -> impl DoubleEndedIterator<Item = &Arc<Launch>> + Clone {
+        self.launches.range(LaunchNumber::FIRST..).map(|(_, launch)| launch)
     }
 
     /// The tensors of a launch; none if no framework gave any.

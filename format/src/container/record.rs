@@ -10,8 +10,8 @@ use super::frame::{deserialize, serialize};
 use super::repeats::{RepeatedLaunch, RepeatedOperands};
 use crate::error::Result;
 use crate::model::{
-    Crash, Dependency, Digest, Environment, Event, Launch, LaunchEnd, LaunchNumber, Operands, Outcome, Overlap,
-    Program, ProgramId, Recording, Snapshot, Source, Tiles, Transfer, Trigger, UnplacedFault,
+    Crash, Dependency, Digest, Environment, Event, HostCall, HostWait, Launch, LaunchEnd, LaunchNumber, Operands,
+    Outcome, Overlap, Program, ProgramId, Recording, Snapshot, Source, Stamp, Tiles, Transfer, Trigger, UnplacedFault,
 };
 use crate::stream::bytes::{Input, put_section};
 
@@ -66,11 +66,17 @@ pub enum Record {
     UnseenOrder(LaunchNumber),
     /// An operation, as launches name it, that reads every element of its inputs and writes every element of its outputs.
     WholeOperation(#[serde(deserialize_with = "crate::model::clean")] String),
+    /// An event that comes before a launch, with the stamp of the host's at which it happened.
+    TimedEvent(Stamp, Event),
+    /// When the host queued some work.
+    HostCall(HostCall),
+    /// When the host learnt of the end of some work.
+    HostWait(HostWait),
 }
 
 impl Record {
     /// How many kinds of record this version knows.
-    const KINDS: u32 = 23;
+    const KINDS: u32 = 26;
 
     /// Appends the record: its length, its tag and its fields.
     pub(super) fn put(&self, out: &mut Vec<u8>) {

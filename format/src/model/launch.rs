@@ -108,6 +108,7 @@ pub struct Launch {
     #[serde(deserialize_with = "clean_shared")]
     pub reason: Arc<str>,
     /// The timeline takes epochs in rising order. Launches that may have overlapped share one, and its stamps.
+    /// The host's threads have theirs [in their stamps](super::Stamp::host_epoch).
     pub epoch: u32,
     /// The bytes of its arguments.
     pub parameters: Vec<u8>,
@@ -153,6 +154,12 @@ fn volume(size: Dim3) -> u64 {
 impl Launch {
     /// Where the parameters of an OpenCL launch have its global size, as three 64-bit numbers.
     pub const OPENCL_GLOBAL_SIZE: u32 = 24;
+
+    /// Whether it holds the host's threads, in a trace that has kernels too.
+    #[inline]
+    pub fn is_host(&self) -> bool {
+        self.number == LaunchNumber::HOST
+    }
 
     /// The user's own line that the launch is for: the first that was fused into it, or else the innermost on the host.
     pub fn own_line(&self) -> Option<&HostFrame> {

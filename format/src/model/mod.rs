@@ -45,7 +45,9 @@ pub use op::{
     Access, AccessKind, Atomicity, Bank, Barrier, Guard, Op, Operand, Ordering, Participants, Slot, Space, Visibility,
 };
 pub use program::{Floats, Function, Instruction, Program, Register, SourceLine, Window};
-pub use queue::{Dependency, Endpoint, Overlap, QueueId, Rival, Strand, Transfer, TransferId, Turn, Work};
+pub use queue::{
+    Dependency, Endpoint, HostCall, HostWait, Overlap, QueueId, Rival, Strand, Transfer, TransferId, Turn, Work,
+};
 pub use recipe::{Comparison, FloatRules, Operation, Recipe, Rounding, Scalar};
 pub use role::{Convention, HeapLayout, Printed, Provider, Role, Strings, SystemCalls, TaskFlags, Tasking};
 pub use signal::Signal;

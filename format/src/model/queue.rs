@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{HostFrame, LaunchNumber, Step, WarpIndex};
+use super::{HostFrame, LaunchNumber, Stamp, Step, WarpIndex};
 
 /// A queue of the process. The numbers mean nothing but which work shares a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -61,6 +61,26 @@ pub struct Dependency {
     pub before: Work,
     /// The work that waited for it.
     pub after: Work,
+}
+
+/// The moment at which the host queued some work, in a trace that has the host's threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostCall {
+    /// The launch or the transfer.
+    pub work: Work,
+    /// The thread that made the call, unless that is one of the runtime's own.
+    pub thread: Option<WarpIndex>,
+    /// A stamp of the host's. The timeline has a transfer take effect there.
+    pub stamp: Stamp,
+}
+
+/// The moment from which the host knew, or may have known, that some work had ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostWait {
+    /// The launch or the transfer.
+    pub work: Work,
+    /// A stamp of the host's.
+    pub stamp: Stamp,
 }
 
 /// A sequence of work in which each piece comes after the one before.

@@ -17,6 +17,18 @@ impl Stamp {
     /// No stamp is later.
     pub const MAX: Self = Self(u64::MAX);
 
+    /// The first stamp of an epoch, for the host's threads. They run through all epochs, so their stamps start with one.
+    #[inline]
+    pub const fn of_host_epoch(epoch: u32) -> Self {
+        Self((epoch as u64) << u32::BITS)
+    }
+
+    /// The epoch of a stamp of the host's.
+    #[inline]
+    pub const fn host_epoch(self) -> u32 {
+        (self.0 >> u32::BITS) as u32
+    }
+
     /// The stamp just after this one.
     #[inline]
     pub const fn next(self) -> Self {

@@ -54,6 +54,9 @@ const CUDA_HEADERS: &[&str] = &[
     "vector_functions.h*",
 ];
 
+/// The names of the files that nvcc and DPC++ generate for the host, and then remove.
+const GENERATED: &[&str] = &["tmpxft_*.stub.c", "*-header-*.h", "*-footer-*.h"];
+
 fn name_matches(pattern: &str, name: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
     name.strip_prefix(start).is_some_and(|name| {
@@ -85,6 +88,7 @@ pub fn is_library_file(path: &str, sources: &dyn SourceFiles) -> bool {
     let is_cuda_header = CUDA_HEADERS.iter().any(|pattern| name_matches(pattern, name));
     INSTALLED.iter().any(|pattern| depth_of(pattern, folders).is_some())
         || AMBIGUOUS.iter().any(is_in)
+        || GENERATED.iter().any(|pattern| name_matches(pattern, name)) && !sources.is_on_disk(path)
         || is_cuda_header && is_confirmed(folders.len(), "cuda_runtime.h")
 }
 

@@ -69,6 +69,7 @@ impl Binding {
             report(&call);
         }
         reporting::report_fault(Status(status));
+        crate::link::await_recorder();
         INSIDE.set(false);
         status
     }

@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LockResult, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
-use crate::c_library::pthread_atfork;
+use crate::c_library::{pthread_atfork, thread_id};
 use crate::parameters::Layout;
 use crate::protocol::{Container, Notice, Order, Reply};
-use crate::wire::{Connection, frame};
-use crate::{crash_watcher, ring};
+use crate::wire::{Connection, frame, is_host_recorded};
+use crate::{crash_watcher, orders, ring};
 
 /// How long a notice that needs no answer may wait. A system call for each would slow small launches down.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(2);
@@ -49,6 +49,9 @@ pub struct Link {
     /// The socket again, which is locked for each write so that notices keep their order.
     output: &'static Mutex<UnixStream>,
     waiting: Vec<u8>,
+    /// With `--host`: the thread that sent the last notice, and whether the recorder may have yet to take that in.
+    caller: u32,
+    is_ahead: bool,
     pub kernels: HashMap<u64, Kernel>,
     /// The library behind each module that came from one.
     pub libraries: HashMap<u64, u64>,
@@ -103,6 +106,8 @@ fn connect() -> Option<Mutex<Link>> {
         connection,
         output,
         waiting: Vec::new(),
+        caller: 0,
+        is_ahead: false,
         kernels: HashMap::new(),
         libraries: HashMap::new(),
         has_new_kernels: false,
@@ -128,6 +133,17 @@ pub fn tell(notice: &Notice) {
     lock().into_iter().for_each(|mut link| link.tell(notice));
 }
 
+/// With `--host`, waits until the recorder has taken in every notice.
+pub fn await_recorder() {
+    if is_host_recorded()
+        && LINK.get().is_some()
+        && let Some(mut link) = lock().filter(|link| link.is_ahead)
+    {
+        orders::ask(&mut link, &Notice::Returning {}, None);
+        link.is_ahead = false;
+    }
+}
+
 impl Link {
     /// The container that a module's or a library's handle stands for.
     pub fn container(&self, handle: u64, library: bool) -> Container {
@@ -135,6 +151,13 @@ impl Link {
     }
 
     pub fn tell(&mut self, notice: &Notice) {
+        if is_host_recorded() {
+            let thread = thread_id();
+            if std::mem::replace(&mut self.caller, thread) != thread {
+                frame(&Notice::Caller { thread }, &mut self.waiting);
+            }
+            self.is_ahead = true;
+        }
         frame(notice, &mut self.waiting);
         if self.waiting.len() > MAX_WAITING {
             self.flush();

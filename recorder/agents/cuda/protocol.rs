@@ -176,6 +176,10 @@ messages! {
         Failed { status: u32, context: u64 },
         /// It is about to exit. Asks.
         Exiting {},
+        /// With `--host`: the notices that follow are of this thread's calls.
+        Caller { thread: u32 },
+        /// With `--host`: a call is about to return. Asks.
+        Returning {},
         /// It has started the driver. Asks what to watch.
         Starting {},
         /// XLA is about to run a thunk for the first time. Asks.

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Once, PoisonError};
 use crate::api::Handle;
 use crate::layout::{DRAINING, LOG_BYTES, STOPPED};
 use crate::protocol::{DeviceFacts, Note, OrderNote, QueuedCommand, Request};
-use crate::wire::{Connection, Field};
+use crate::wire::{Connection, Field, is_host_recorded};
 use crate::{c_library, query};
 
 /// With this many notes waiting, they are sent without a launch.
@@ -71,6 +71,11 @@ pub fn revisable_note(note: Note) -> NoteId {
     let mut outbox = lock(&OUTBOX);
     let id = outbox.next;
     outbox.next.0 += 1;
+    if is_host_recorded() {
+        drop(outbox);
+        RecorderLink::get().and_then(|recorder| recorder.ask::<bool>(&Request::Noted { note }));
+        return id;
+    }
     let is_full = outbox.waiting.len() >= MANY_NOTES;
     outbox.waiting.insert(id, note);
     drop(outbox);
@@ -146,6 +151,9 @@ impl RecorderLink {
     pub fn ask<T: Field>(&self, request: &Request) -> Option<T> {
         static WATCHING_EXIT: Once = Once::new();
         let mut connection = lock(&self.connection);
+        if is_host_recorded() {
+            connection.send(&Request::Caller { thread: c_library::thread_id() }).ok()?;
+        }
         match request {
             Request::Launch { .. } => {
                 // SAFETY: the agent is never unloaded before its exit handlers have run.

@@ -296,6 +296,10 @@ messages! {
 
     pub enum Request {
         Notes { notes: Vec<Note> },
+        /// With `--host`, each note comes alone and at once, and gets `true`.
+        Noted { note: Note },
+        /// With `--host`: the next request is of this thread's call.
+        Caller { thread: u32 },
         /// Comes before the build, and gets `true`.
         Build { build: Build },
         Launch { launch: LaunchRequest },

@@ -70,6 +70,12 @@ impl PendingWrite {
 /// # Safety
 /// As for [`watch`].
 pub unsafe fn enqueued(queue: Handle, event: Option<&Handle>, write: UnseenWrite, definite: Note) {
+    if crate::wire::is_host_recorded() {
+        // The note is sent at once, and so cannot be revised. The timeline has the write at its call.
+        link::note(definite);
+        // SAFETY: by the contract.
+        return unsafe { watch(queue, event, write) };
+    }
     let unconfirmed = Unconfirmed { queue, note: link::revisable_note(Note::MayWrite { write }), definite };
     // SAFETY: by the contract.
     unsafe { keep(queue, event, write, !backlog::is_empty(), Some(unconfirmed)) }

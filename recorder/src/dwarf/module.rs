@@ -173,6 +173,19 @@ impl Module {
         self.function_symbols().map(|(name, code, _)| (name, code.start.wrapping_add(self.bias)))
     }
 
+    /// The linkage name and the code of each function that has a symbol, with the source files of its lines.
+    pub fn function_files(&self) -> impl Iterator<Item = (&'static str, Range<u64>, Vec<&str>)> {
+        self.function_symbols().map(|(name, code, _)| {
+            let files = self.info().units.lines_at(code.start).map(|lines| {
+                let mut numbers: Vec<_> = lines.rows_in(code.clone()).map(|row| row.file).collect();
+                numbers.sort_unstable();
+                numbers.dedup();
+                numbers.into_iter().filter_map(|number| lines.file(number.into())).collect()
+            });
+            (name, code.start.wrapping_add(self.bias)..code.end.wrapping_add(self.bias), files.unwrap_or_default())
+        })
+    }
+
     fn symbol_at(&self, address: u64) -> Option<(&Range<u64>, &'static str)> {
         let symbols = self.symbols.get_or_init(|| {
             let mut all: Vec<_> = self.function_symbols().collect();

@@ -13,21 +13,25 @@ pub struct Allocations<'a, T> {
     sink: &'a Sink,
     /// Each allocation's end, by its start.
     by_start: BTreeMap<u64, (u64, T)>,
+    /// Under `--host`, when the changes that are being told of happened, if that was before now.
+    pub as_of: Option<Stamp>,
 }
 
 impl<'a, T> Allocations<'a, T> {
     pub fn new(sink: &'a Sink) -> Self {
-        Self { sink, by_start: BTreeMap::new() }
+        Self { sink, by_start: BTreeMap::new(), as_of: None }
     }
 
     /// Tells the trace of something that the host did to memory.
     pub fn event(&self, launch: LaunchNumber, kind: EventKind, address: u64, size: u64) {
-        self.sink.record(&Record::Event(Event { launch, stamp: Stamp::START, kind, address, size }));
+        let event = Event { launch, stamp: Stamp::START, kind, address, size };
+        self.sink.record(&self.as_of.map_or(Record::Event(event), |stamp| Record::TimedEvent(stamp, event)));
     }
 
     /// Adds an allocation, in place of any with the same start.
     pub fn insert(&mut self, launch: LaunchNumber, range: Range<u64>, kind: AllocationKind, details: T) {
         self.event(launch, EventKind::Allocate(kind), range.start, range.end - range.start);
+        self.sink.host.update(|memory| memory.allocate(&range));
         self.by_start.insert(range.start, (range.end, details));
     }
 
@@ -35,12 +39,14 @@ impl<'a, T> Allocations<'a, T> {
     pub fn free(&mut self, launch: LaunchNumber, start: u64) {
         if let Some((end, _)) = self.by_start.remove(&start) {
             self.event(launch, EventKind::Free, start, end - start);
+            self.sink.host.update(|memory| memory.free(start));
         }
     }
 
     /// Takes an allocation out with no event, since a larger one is about to take its place with its contents.
     pub fn absorb(&mut self, start: u64) {
         self.by_start.remove(&start);
+        self.sink.host.update(|memory| memory.absorb(start));
     }
 
     pub fn starting_at(&self, start: u64) -> Option<&T> {

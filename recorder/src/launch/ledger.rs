@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use gtrace_format::model::{LaunchNumber, Omission};
+use gtrace_format::model::{LaunchNumber, Omission, Stamp};
 use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
@@ -162,6 +162,16 @@ impl Ledger {
         let mut accounts = self.lock();
         accounts.epoch += 1;
         accounts.epoch
+    }
+
+    /// A stamp of the host's that comes after all that has begun.
+    pub fn host_stamp(&self) -> Stamp {
+        Stamp::of_host_epoch(self.next_epoch())
+    }
+
+    /// The latest epoch that has been given out.
+    pub fn epoch(&self) -> u32 {
+        self.lock().epoch
     }
 
     /// Takes the cost of some recorded instructions from the budget.

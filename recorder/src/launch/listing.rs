@@ -6,6 +6,7 @@ use gtrace_format::container::Record;
 use gtrace_format::model::{Event, Launch, LaunchNumber, Stamp};
 
 use super::Gap;
+use super::pending::MAX_PENDING;
 
 /// The most launches that are listed. Each takes about 600 bytes once the trace is open.
 const MAX_LISTED: u32 = 3_000_000;
@@ -23,6 +24,8 @@ pub struct Listing {
     /// The latest launch that was put in the trace after the end.
     exception: Option<LaunchNumber>,
     exceptions: u32,
+    /// How many waits of the host's have come since the end.
+    late_waits: u32,
     /// What has become of the allocations since the end, or since the last recorded launch after it.
     gap: Gap,
 }
@@ -46,10 +49,15 @@ impl Listing {
                 }
             }
             Record::Transfer(transfer) if transfer.id.0 >= MAX_TRANSFERS => return false,
-            Record::Overlap(_) | Record::Transfer(_) | Record::Dependency(_) => {
+            Record::Overlap(_) | Record::Transfer(_) | Record::Dependency(_) | Record::HostCall(_) => {
                 return self.end.is_none() && !is_at_limit;
             }
             Record::Tiles(..) => return !is_at_limit,
+            Record::HostWait(_) => {
+                // The work that was listed gets its end, so that it races with nothing later.
+                self.late_waits += u32::from(self.end.is_some() || is_at_limit);
+                return self.late_waits as usize <= MAX_PENDING;
+            }
             Record::Operands(operands) => return !self.leaves_out(operands.launch),
             Record::Digest(digest) => return !self.leaves_out(digest.launch),
             Record::Event(event @ Event { stamp: Stamp::START, .. }) if self.leaves_out(event.launch) => {

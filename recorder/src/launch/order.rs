@@ -4,11 +4,13 @@
 //! settled for order, so that `check` finds no race which is not there.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use gtrace_format::container::Record;
 use gtrace_format::model::{Dependency, LaunchNumber, Overlap, QueueId, Rival, Strand, TransferId, Turn, Work};
 use rustc_hash::FxHashMap;
 
+use super::pending::{Certainty, Pending, PendingWork};
 use crate::Sink;
 
 /// The most strands that are followed at once. Beyond that, the one that has been idle longest counts as ended.
@@ -78,6 +80,7 @@ pub struct WorkOrder<'a> {
     /// The strand of the latest work, and whether the trace has been told that some order is only assumed.
     latest_strand: Option<Strand>,
     has_told_of_doubt: bool,
+    pending: Pending<'a>,
 }
 
 impl<'a> WorkOrder<'a> {
@@ -91,6 +94,7 @@ impl<'a> WorkOrder<'a> {
             told: FxHashMap::default(),
             latest_strand: None,
             has_told_of_doubt: false,
+            pending: Pending::new(sink),
         }
     }
 
@@ -104,15 +108,28 @@ impl<'a> WorkOrder<'a> {
         // A launch that is made again is added again.
         if number >= self.now.launch {
             self.now.launch = number;
-            self.add(Some(Work::Launch(number)), Turn { launch: number.next(), ..self.now }, queue, past, waiting);
+            let (work, until) = (Work::Launch(number), Turn { launch: number.next(), ..self.now });
+            let strand = self.add(Some(work), until, queue, past, waiting);
+            self.await_on_host(PendingWork { work, strand, until, target: None });
         }
     }
 
-    /// Likewise adds a transfer, and gives its id.
-    pub fn transfer(&mut self, queue: QueueId, past: &mut Past) -> TransferId {
-        let id = self.now.transfer;
-        self.add(Some(Work::Transfer(id)), self.after_transfer(), queue, past, Waiting::Never);
+    /// Likewise adds a transfer, and gives its id. `target` is what it writes, if that is the host's memory.
+    pub fn transfer(&mut self, queue: QueueId, past: &mut Past, target: Option<Range<u64>>) -> TransferId {
+        let (id, until) = (self.now.transfer, self.after_transfer());
+        let strand = self.add(Some(Work::Transfer(id)), until, queue, past, Waiting::Never);
+        self.await_on_host(PendingWork { work: Work::Transfer(id), strand, until, target });
         id
+    }
+
+    /// Notes work that has just been added, for the host's threads.
+    fn await_on_host(&mut self, pending: PendingWork) {
+        self.pending.add(pending);
+        let open = &self.open;
+        if self.is_blind || !self.waiters.is_empty() || open.len() == MAX_STRANDS {
+            self.pending.end(Certainty::Assumed, |pending| !open.contains_key(&pending.strand));
+        }
+        self.sink.host.update(|memory| memory.is_busy = true);
     }
 
     /// Likewise adds a command that only waits, for something that no event stands for.
@@ -133,7 +150,7 @@ impl<'a> WorkOrder<'a> {
         own.or_else(|| branches().find(is_continued)).or_else(|| branches().find(|strand| until(*strand).is_none()))
     }
 
-    fn add(&mut self, work: Option<Work>, after: Turn, queue: QueueId, past: &mut Past, waiting: Waiting) {
+    fn add(&mut self, work: Option<Work>, after: Turn, queue: QueueId, past: &mut Past, waiting: Waiting) -> Strand {
         let strand = self.strand_after(queue, past).unwrap_or_else(|| {
             self.assume_order_for_good();
             Strand::Queue(queue)
@@ -162,6 +179,7 @@ impl<'a> WorkOrder<'a> {
             self.open.retain(|strand, _| Some(*strand) != idlest);
         }
         self.now = after;
+        strand
     }
 
     fn tell(&mut self, work: Work, strand: Strand, past: &mut Past) {
@@ -195,16 +213,21 @@ impl<'a> WorkOrder<'a> {
             open.since = past.strands.get(strand).map_or(open.since, |known| open.since.max(*known));
             open.since < open.until
         });
+        self.pending.end(Certainty::Awaited, |pending| past.covers(pending.strand, pending.until));
+        let is_busy = self.is_blind || !self.open.is_empty() || !self.waiters.is_empty();
+        self.sink.host.update(|memory| memory.is_busy = is_busy);
     }
 
     /// Has all the work so far count as ended, after a call that may order work in a way that is not followed.
     pub fn assume_order(&mut self) {
         self.open.clear();
+        self.pending.end(Certainty::Assumed, |_| true);
     }
 
     /// Has all later work count as ordered too.
     pub fn assume_order_for_good(&mut self) {
         self.is_blind = true;
         self.waiters.clear();
+        self.pending.end(Certainty::Assumed, |_| true);
     }
 }

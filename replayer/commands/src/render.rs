@@ -81,12 +81,13 @@ impl Interpreter {
     /// What the trace holds and how its recording ended.
     pub fn banner(&self, out: &mut Console) -> Result<()> {
         let trace = self.session.trace();
-        let recorded = self.session.timeline().launches().count() as u64;
+        let recorded = self.session.timeline().launches().filter(|(launch, _)| !launch.is_host()).count() as u64;
         let what = match trace.launches.values().all(|launch| launch.native) {
             true => String::new(),
-            false => format!(": {recorded} of {} recorded", plural(trace.launches.len() as u64, "launch")),
+            false => format!(": {recorded} of {} recorded", plural(trace.numbered_launches().count() as u64, "launch")),
         };
-        writeln!(out, "Replaying {}{what}.", out.paint(Ink::Title, trace.recording.command.join(" ")))?;
+        let host = if trace.has_host() { ", with the host's threads" } else { "" };
+        writeln!(out, "Replaying {}{what}{host}.", out.paint(Ink::Title, trace.recording.command.join(" ")))?;
         writeln!(out, "{}", self.ending())?;
         if let Some((_, sentence)) = leading_anomaly(trace).filter(|_| trace.trigger.is_none()) {
             writeln!(out, "Note that {sentence}.")?;
@@ -186,11 +187,12 @@ impl Interpreter {
         self.show_line(&frame, out)
     }
 
-    /// In a kernel, selects and shows the user's own frame, if a library's lie inside it.
+    /// In a kernel or in its host, selects and shows the user's own frame, if a library's lie inside it.
     pub(super) fn leave_libraries(&mut self, out: &mut Console) -> Result<()> {
         let frame = self.session.frame()?;
         let level = frame.own().level();
-        if level > frame.level() && self.session.skips_libraries && !frame.launch().native {
+        if level > frame.level() && self.session.skips_libraries && (!frame.launch().native || frame.launch().is_host())
+        {
             self.session.select_frame(level)?;
             self.show_frame(out)?;
         }

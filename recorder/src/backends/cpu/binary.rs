@@ -158,6 +158,13 @@ pub fn role_of(program: &Path) -> Role {
     }
 }
 
+/// Whether `--host` can record a program beside its kernels.
+pub fn is_own_host_program(program: &Path) -> bool {
+    elf_header(program) == Some((ELFCLASS64, EM_X86_64))
+        && program.canonicalize().is_ok_and(|file| !is_packaged(&file))
+        && has_debug_info(program) == Some(true)
+}
+
 /// Whether a program calls `ptrace`, and so may want to trace its children itself.
 pub fn uses_ptrace(program: &Path) -> bool {
     let has_symbol = || {

@@ -11,6 +11,7 @@ use iced_x86::Instruction;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::process::{NativeProcess, Tid};
+use super::runtimes::{Boundary, RuntimeCode};
 use super::sequences::Sequences;
 use super::symbols::{FunctionExtent, ProcessSymbols};
 use crate::dwarf::{Machine, Place, RIP, RSP};
@@ -25,6 +26,8 @@ use crate::maps::Mapping;
 const WINDOW_BYTES: u64 = 512;
 /// An instruction that loads the stack pointer is translated once it has stayed on its stack this many times in a row.
 const PLAIN_RUNS: u32 = 8;
+/// The text of the instructions that stand for a GPU runtime's code.
+const NOT_RECORDED: &str = "<not recorded>";
 
 /// An instruction that has an id.
 pub struct Decoded {
@@ -37,10 +40,21 @@ pub struct Decoded {
     pub place: Place,
 }
 
+impl Decoded {
+    fn without_bytes(address: u64, function: FunctionId) -> Self {
+        let (mut instruction, bytes, plan, place) =
+            (Instruction::default(), Vec::new(), RecordingPlan::default(), Place::default());
+        instruction.set_ip(address);
+        Self { instruction, bytes, plan, may_change: false, function, place }
+    }
+}
+
 /// The code that the process has run, or is about to.
 pub struct ProcessCode {
     pub symbols: ProcessSymbols,
     pub sequences: Sequences,
+    /// Present under `--host`.
+    pub boundary: Option<Boundary>,
     lowerer: Lowerer,
     disassembler: Disassembler,
     /// Empty when it has to be read again.
@@ -73,6 +87,7 @@ impl ProcessCode {
         Self {
             symbols: ProcessSymbols::new(process),
             sequences: Sequences::default(),
+            boundary: None,
             lowerer: Lowerer::new(checks),
             disassembler: Disassembler::new(),
             mappings: Vec::new(),
@@ -115,6 +130,12 @@ impl ProcessCode {
         self.mapping_at(process, tid, address).map(|mapping| mapping.name).unwrap_or_default()
     }
 
+    /// Whether an address holds code that is no GPU runtime's. `tid` is any live thread.
+    pub fn is_recordable(&mut self, process: &NativeProcess, tid: Tid, address: u64) -> bool {
+        let mapping = self.mapping_at(process, tid, address);
+        mapping.is_some_and(|it| self.boundary.as_ref().is_none_or(|known| known.runtime_at(&it, address).is_none()))
+    }
+
     fn mapping_at(&mut self, process: &NativeProcess, tid: Tid, address: u64) -> Option<Mapping> {
         let find = |mappings: &[Mapping]| {
             mappings.iter().find(|mapping| mapping.executable && mapping.range.contains(&address)).cloned()
@@ -141,7 +162,10 @@ impl ProcessCode {
         }
         self.ids.remove(&address);
         if let Some(mapping) = self.mapping_at(process, tid, address) {
-            self.decode_around(process, &mapping, address);
+            match self.boundary.as_ref().and_then(|boundary| boundary.runtime_at(&mapping, address)) {
+                Some(code) => self.add_runtime(process, &mapping, address, code),
+                None => self.decode_around(process, &mapping, address),
+            }
         }
         self.known(address).unwrap_or_else(|| self.add_bad(address))
     }
@@ -155,15 +179,20 @@ impl ProcessCode {
         address: u64,
         own: &Machine,
     ) -> Option<(Machine, Option<InstructionId>)> {
-        let (outer @ [.., returned], is_main) = match self.mapping_at(process, tid, address) {
-            Some(mapping) => self.symbols.caller(process, &mapping, address, own)?,
-            // A call through a bad pointer has only pushed its return address.
-            None => {
-                let mut outer = *own;
-                (outer[RSP], outer[RIP]) = (own[RSP].wrapping_add(8), process.read_number(own[RSP], 8));
-                (outer, false)
-            }
-        };
+        let mapping = self.mapping_at(process, tid, address);
+        let is_entry =
+            address == own[RIP] && self.known(address).is_some_and(|id| self[id].plan.manner == Manner::Runtime);
+        let (outer @ [.., returned], is_main) =
+            match mapping.as_ref().and_then(|it| self.symbols.caller(process, it, address, own)) {
+                Some(found) => found,
+                None if mapping.is_some() && !is_entry => return None,
+                // A call through a bad pointer has only pushed its return address, and so has one that enters a runtime.
+                None => {
+                    let mut outer = *own;
+                    (outer[RSP], outer[RIP]) = (own[RSP].wrapping_add(8), process.read_number(own[RSP], 8));
+                    (outer, false)
+                }
+            };
         let call = if is_main { None } else { decoding::call_before(process, returned) };
         Some((outer, call.map(|address| self.at(process, tid, address))))
     }
@@ -269,6 +298,15 @@ impl ProcessCode {
         InstructionId(self.decoded.len() as u32 - 1)
     }
 
+    /// Adds one instruction for all that a GPU runtime runs from an address on. Its code is not read.
+    fn add_runtime(&mut self, process: &NativeProcess, mapping: &Mapping, address: u64, code: RuntimeCode) {
+        let (function, mut lowered) =
+            (self.symbols.runtime_function(process, mapping, address, code), LoweredInstruction::default());
+        lowered.plan.manner = Manner::Runtime;
+        let id = self.add(Decoded::without_bytes(address, function), NOT_RECORDED.to_owned(), Class::Plain, lowered);
+        self.ids.insert(address, id);
+    }
+
     /// A place that holds no instruction. It is never kept by address, since code may come to be there.
     fn add_bad(&mut self, address: u64) -> InstructionId {
         if let Some(last) =
@@ -277,17 +315,8 @@ impl ProcessCode {
         {
             return InstructionId(self.decoded.len() as u32 - 1);
         }
-        let mut instruction = Instruction::default();
-        instruction.set_ip(address);
         let (function, lowered) = (self.symbols.nameless(Function::NAMELESS, ""), self.lowerer.lower_unknown());
-        let decoded = Decoded {
-            instruction,
-            bytes: Vec::new(),
-            plan: RecordingPlan::default(),
-            may_change: true,
-            function,
-            place: Place::default(),
-        };
+        let decoded = Decoded { may_change: true, ..Decoded::without_bytes(address, function) };
         self.add(decoded, "(bad)".to_owned(), Class::Undecoded, lowered)
     }
 
@@ -296,10 +325,12 @@ impl ProcessCode {
         if let Some(known) = self.specials.get(&(id, special)) {
             return *known;
         }
-        let Decoded { instruction, ref bytes, mut function, mut place, .. } = self[id];
+        let Decoded { mut instruction, ref bytes, mut function, mut place, .. } = self[id];
         let (bytes, lowered) = (bytes.clone(), self.lowerer.lower_special(&instruction, special));
+        let is_in_runtime = self[id].plan.manner == Manner::Runtime;
         let (text, class) = match special {
             Special::Interrupt | Special::Handler => ("<signal>".to_owned(), Class::Plain),
+            _ if is_in_runtime => (NOT_RECORDED.to_owned(), Class::Plain),
             Special::Fault if bytes.is_empty() => ("(bad)".to_owned(), Class::Undecoded),
             _ => (self.disassembler.text(&instruction, &bytes), class_of(&instruction)),
         };
@@ -308,6 +339,8 @@ impl ProcessCode {
                 (function, place) = (self.symbols.nameless("<signal handler called>", ""), Place::default())
             }
             Special::Interrupt => place.statement = false,
+            // A breakpoint on the runtime's function is for its entry alone.
+            _ if is_in_runtime => instruction.set_ip(instruction.ip() + 1),
             _ => {}
         }
         let added = self.add(

@@ -16,6 +16,7 @@ use rustc_hash::FxHashSet;
 use super::binary::is_installed;
 use super::journal::{Effect, Journal};
 use super::process::{NativeProcess, Tid};
+use super::runtimes::is_runtime_file;
 use super::samples::{Sample, WORD_BYTES};
 use super::sharers::Sharers;
 use super::snapshot;
@@ -157,7 +158,11 @@ impl Exposure {
         let modules: FxHashSet<&str> = code.map(|mapping| mapping.name.as_str()).collect();
         let is_exposed = |mapping: &&Mapping| {
             let is_data_file = mapping.is_file() && !modules.contains(mapping.name.as_str());
-            Some(mapping.range.start) != cache && !is_installed(&mapping.name) && (is_data_file || mapping.shared)
+            let is_runtimes = journal.is_host() && is_runtime_file(&mapping.name);
+            Some(mapping.range.start) != cache
+                && !is_runtimes
+                && !is_installed(&mapping.name)
+                && (is_data_file || mapping.shared)
         };
         let (mut mappings, mut room) = (all.iter().filter(is_exposed).collect::<Vec<_>>(), SAMPLED_BYTES);
         mappings.sort_by_key(|mapping| mapping.range.end - mapping.range.start);

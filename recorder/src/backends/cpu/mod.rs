@@ -6,7 +6,7 @@
 //! [`journal`], which encodes them into the trace once [`secrets`] has taken out the environment's values.
 //!
 //! [`succession`] decides what becomes of each program that a process takes on, and [`family`] gives each child process
-//! a thread of gtrace's.
+//! a thread of gtrace's. Under `--host`, [`runtimes`] says which code runs unrecorded, and the [`mirror`] finds what it wrote.
 
 mod attach;
 mod binary;
@@ -18,11 +18,13 @@ mod family;
 mod job;
 pub(crate) mod journal;
 mod linking;
+mod mirror;
 pub(crate) mod outside_writes;
 mod own_memory;
 mod privileged;
 pub(crate) mod process;
 pub(crate) mod recording;
+mod runtimes;
 mod samples;
 mod secrets;
 mod sequences;
@@ -72,6 +74,21 @@ pub fn can_escort(session: &Session) -> bool {
 /// Runs the user's command unrecorded, and records the user's own native programs that it starts.
 pub fn escort(session: &Session, command: Command) -> Result<Exit, Error> {
     run_traced(session, command, |_| Ok(Stage::Escorted))
+}
+
+/// Runs the user's command, which has the agents, and records its threads beside its kernels. If it `is_wrapper`, that is
+/// done for the programs that it starts.
+pub fn record_host(session: &Session, mut command: Command, is_wrapper: bool) -> Result<Exit, Error> {
+    if is_wrapper {
+        return escort(session, command);
+    } else if !binary::is_own_host_program(session.program()) || privileged::changes_identity(session.program()) {
+        session.say(
+            "--host needs a C, C++ or Fortran program of your own that was built with -g, so only kernels are recorded",
+        );
+        return session.run(command);
+    }
+    process::fix_addresses(&mut command);
+    run_traced(session, command, |process| Stage::of_host(session, process))
 }
 
 fn run_traced(

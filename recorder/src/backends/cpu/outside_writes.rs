@@ -149,9 +149,14 @@ impl OutsideWrites {
             return;
         }
         self.look(recording);
+        if call.number == SYS_brk && recording.journal.is_host() {
+            // A runtime may have moved the break.
+            self.program_break = recording.process.heap_end(recording.process.pid()).unwrap_or(0);
+        }
         mark_stale(&mut recording.journal, self.requests.submitted(&recording.process, call));
         // The stores of recorded threads could not be told from those of an unrecorded thread or of a child.
-        let has_outsider = others.unrecorded > 0 || matches!(call.number, SYS_wait4 | SYS_waitid);
+        let has_unrecorded = others.unrecorded > 0 && !recording.journal.is_host();
+        let has_outsider = has_unrecorded || matches!(call.number, SYS_wait4 | SYS_waitid);
         let is_watched = has_outsider && others.recorded == 0 || self.requests.are_in_use && !call.is_futex();
         if is_watched && !call.is_prompt() {
             call.expect_outsiders(&recording.process);

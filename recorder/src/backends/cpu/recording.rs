@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use gtrace_format::model::InstructionId;
+use regex::Regex;
 
 use super::code::ProcessCode;
 use super::journal::Journal;
@@ -24,7 +25,12 @@ pub struct ProcessRecording<'a> {
     pub journal: Journal<'a>,
 }
 
-impl ProcessRecording<'_> {
+impl<'a> ProcessRecording<'a> {
+    /// What `--kernel` names, if it is for functions of this process and not for its kernels.
+    pub fn chosen_functions(&self) -> Option<&'a Regex> {
+        self.session.options.filter.kernel.as_ref().filter(|_| !self.journal.is_host())
+    }
+
     /// The id of the instruction that memory holds at an address. `tid` is any live thread.
     pub fn instruction_at(&mut self, tid: Tid, address: u64) -> InstructionId {
         self.code.at(&self.process, tid, address)

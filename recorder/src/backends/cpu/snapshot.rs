@@ -54,7 +54,8 @@ fn is_data_file(mapping: &Mapping, mappings: &[Mapping]) -> bool {
 
 /// Keeps a range that has just been mapped. One large mapping leaves room for the next.
 pub fn keep_new(journal: &mut Journal, process: &NativeProcess, range: Range<u64>) {
-    let mut share = journal.sink.snapshot_left() / 2;
+    // Under `--host`, what is kept must be compared after calls to the runtime, and kernels need the allowance.
+    let mut share = if journal.is_host() { 0 } else { journal.sink.snapshot_left() / 2 };
     if share > 0 || journal.searches() {
         let mappings = process.mappings(process.pid());
         let Some(mapping) = mappings.iter().find(|mapping| mapping.range.contains(&range.start)) else { return };
@@ -108,6 +109,7 @@ pub fn keep_data(
             _ if !mapping.readable || mapping.executable || mapping.shared => return None,
             _ if is_data_file(mapping, mappings) => return None,
             name if name == executable || is_bss => 0,
+            _ if journal.is_host() => return None,
             "[heap]" => 1,
             name if name.starts_with('[') || is_system_library(name) && !mapping.writable => return None,
             _ => 2,

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use gtrace_format::model::Backend;
 
-use super::binary::{Role, role_of, uses_ptrace};
+use super::binary::{Role, is_own_host_program, role_of, uses_ptrace};
 use super::cache::SharedArea;
 use super::journal::Journal;
 use super::process::{Lineage, NativeProcess, RunEnd, is_reachable};
@@ -34,6 +34,15 @@ pub enum Stage {
     /// It runs traced but unrecorded, for the sake of the programs that it starts.
     Escorted,
     Untraced,
+}
+
+impl Stage {
+    /// That of a program whose threads go into the trace that its kernels do. A process has only one such program.
+    pub fn of_host(session: &Session, process: &NativeProcess) -> Result<Self, Error> {
+        let sink = session.sink(process.pid() as u32)?.filter(|sink| !sink.host.is_on());
+        sink.iter().for_each(|sink| sink.host.turn_on());
+        Ok(sink.map_or(Self::Untraced, |sink| Self::Named(sink, Start::NewProgram)))
+    }
 }
 
 /// The tracer of one process.
@@ -79,6 +88,13 @@ impl Succession<'_> {
         match role_of(&process.executable()) {
             Role::Recorded => self.follow(process, Origin::Executed).unwrap_or(Stage::Untraced),
             Role::Wrapper => Stage::Escorted,
+            Role::Other if self.session.options.host && is_own_host_program(&process.executable()) => {
+                let stage = Stage::of_host(self.session, process);
+                stage.unwrap_or_else(|error| {
+                    self.session.say(format!("{error}. The program runs on unrecorded"));
+                    Stage::Untraced
+                })
+            }
             Role::Other => Stage::Untraced,
         }
     }

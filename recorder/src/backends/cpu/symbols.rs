@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::linking::{CopyRelocations, SystemV};
 use super::process::NativeProcess;
+use super::runtimes::RuntimeCode;
 use crate::dwarf::{Machine, Module, Place, Tables};
 use crate::maps::Mapping;
 
@@ -86,6 +87,11 @@ impl ProcessSymbols {
         Some((module, &mut self.tables, dialect))
     }
 
+    /// The file that a mapping is of.
+    pub fn module(&mut self, process: &NativeProcess, mapping: &Mapping) -> Option<&Module> {
+        self.open(process, mapping).map(|(module, ..)| &*module)
+    }
+
     /// The linkage name and entry of each function in a mapping.
     pub fn entries(&mut self, process: &NativeProcess, mapping: &Mapping) -> Vec<(&'static str, u64)> {
         let inside = |(_, address): &(_, u64)| mapping.range.contains(address);
@@ -156,6 +162,26 @@ impl ProcessSymbols {
         let extent = FunctionExtent { id, ranges: symbol.ranges };
         self.functions.extend(extent.ranges.iter().map(|range| (range.start, (range.end, extent.clone()))));
         extent
+    }
+
+    /// A function that stands for the unrecorded code from an address on.
+    pub fn runtime_function(
+        &mut self,
+        process: &NativeProcess,
+        mapping: &Mapping,
+        address: u64,
+        code: RuntimeCode,
+    ) -> FunctionId {
+        let Some(symbol) = self.module(process, mapping).and_then(|module| module.function_at(address)) else {
+            return self.nameless(Function::NAMELESS, &mapping.name);
+        };
+        // A breakpoint on a kernel's name is for the kernel alone.
+        let (name, linkage_name) = match code {
+            RuntimeCode::Library | RuntimeCode::Exit => (symbol.name, symbol.linkage_name),
+            RuntimeCode::Launcher => ("<kernel launch>".to_owned(), String::new()),
+        };
+        let module = mapping.name.clone();
+        self.add(Function { name, linkage_name, module, address, body_address: address, ..Function::default() })
     }
 
     /// Forgets the functions that start in code which has been unmapped.

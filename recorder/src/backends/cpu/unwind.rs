@@ -17,6 +17,11 @@ pub fn machine(registers: &Registers) -> Machine {
     ]
 }
 
+/// Whether the code at an address is what a signal's handler returns to: `mov $15,%rax; syscall`.
+pub fn is_signal_return(process: &NativeProcess, address: u64) -> bool {
+    process.read(address, 9) == [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05]
+}
+
 /// Reads the stacks of a stopped process.
 pub struct Unwinder<'a> {
     pub process: &'a NativeProcess,
@@ -53,10 +58,9 @@ impl Unwinder<'_> {
 
     /// For what a signal handler returns to, the registers that the signal interrupted.
     fn interrupted(&self, restorer: &Machine) -> Option<Machine> {
-        // `mov $15,%rax; syscall`, and where a `ucontext_t` has each register.
-        const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+        // Where a `ucontext_t` has each register.
         const SAVED: [u64; 17] = [18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21];
         let saved = |word| self.process.read_number(restorer[RSP].wrapping_add(8 * word), 8);
-        (self.process.read(restorer[RIP], 9) == SIGNAL_RETURN).then(|| SAVED.map(saved))
+        is_signal_return(self.process, restorer[RIP]).then(|| SAVED.map(saved))
     }
 }

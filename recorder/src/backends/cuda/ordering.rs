@@ -126,8 +126,9 @@ impl<'a> StreamOrder<'a> {
         match *notice {
             Notice::Copied { from, to, size, stream, is_awaited, origin } => {
                 let (queue, launch) = (watcher.queue(stream), self.order.upcoming());
+                let target = to.is_on_host.then(|| to.address..to.address.saturating_add(size));
                 let id = self.in_stream(stream, |order, past| {
-                    let id = order.transfer(queue, past);
+                    let id = order.transfer(queue, past, target);
                     if is_awaited {
                         order.ended(past);
                     }

@@ -3,7 +3,7 @@
 //! The host never learns a buffer's address. The trace hears of a buffer at the first recorded launch that takes the
 //! buffer, since the twin logs the address.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 
 use gtrace_format::container::Record;
@@ -26,19 +26,31 @@ struct TrackedAllocation {
     stale: bool,
     /// The writes that came before its address was known, with offsets for addresses.
     early: Vec<Event>,
+    /// Under `--host`, when it was made. Its early writes then have the host's stamps too.
+    made: Option<Stamp>,
 }
 
 /// A buffer that gets more early writes than this is taken to be all written.
 const MAX_EARLY: usize = 1024;
+/// How many freed allocations are remembered under `--host`.
+const MAX_VACATED: usize = 1024;
 
 impl TrackedAllocation {
     fn new(size: u64, kind: AllocationKind) -> Self {
-        Self { size, kind, forbidden: None, address: None, stale: kind != AllocationKind::Device, early: Vec::new() }
+        Self {
+            size,
+            kind,
+            forbidden: None,
+            address: None,
+            stale: kind != AllocationKind::Device,
+            early: Vec::new(),
+            made: None,
+        }
     }
 
     /// Notes that anything in it may have been written, before its address was known.
     fn fill(&mut self) {
-        (self.stale, self.early) = (true, Vec::new());
+        (self.stale, self.early, self.made) = (true, Vec::new(), None);
         if self.kind == AllocationKind::Device {
             self.kind = AllocationKind::Initialized;
         }
@@ -77,6 +89,8 @@ pub struct ProcessMemory<'a> {
     freed: HashMap<u64, LaunchNumber>,
     /// The constants of programs that the trace has been told of.
     constants: BTreeMap<u64, u64>,
+    /// Under `--host`, the latest allocations that were freed, and when.
+    vacated: VecDeque<(Range<u64>, Stamp)>,
 }
 
 impl<'a> ProcessMemory<'a> {
@@ -91,7 +105,19 @@ impl<'a> ProcessMemory<'a> {
             placed: Allocations::new(sink),
             freed: HashMap::new(),
             constants: BTreeMap::new(),
+            vacated: VecDeque::new(),
         }
+    }
+
+    /// The present moment of the host, if its threads are recorded.
+    fn now(&self) -> Option<Stamp> {
+        self.sink.host.is_on().then(|| self.sink.ledger.host_stamp())
+    }
+
+    /// Whether no other allocation has had any of a range since a moment of the host.
+    fn is_vacant_since(&self, range: &Range<u64>, since: Stamp) -> bool {
+        let mut later = self.vacated.iter().filter(|(_, freed)| *freed > since);
+        later.clone().count() < MAX_VACATED && !later.any(|(old, _)| old.start < range.end && range.start < old.end)
     }
 
     fn snapshot(&self, launch: LaunchNumber, address: u64, bytes: Vec<u8>) {
@@ -163,7 +189,7 @@ impl<'a> ProcessMemory<'a> {
             KernelAccess::ReadOnly {} => Some(AccessKind::Store),
             KernelAccess::WriteOnly {} => Some(AccessKind::Load),
         };
-        let allocation = TrackedAllocation { forbidden, ..TrackedAllocation::new(size, kind) };
+        let allocation = TrackedAllocation { forbidden, made: self.now(), ..TrackedAllocation::new(size, kind) };
         self.all.insert(MemoryName::Buffer { handle }, allocation);
         if let Some(address) = address {
             self.place(MemoryName::Buffer { handle }, address, self.sink.ledger.upcoming());
@@ -226,17 +252,22 @@ impl<'a> ProcessMemory<'a> {
         let late_free = self.freed.remove(&address).filter(|freed| *freed > launch);
         allocation.stale |= moved.is_some() || late_free.is_some();
         let (early, forbidden) = (std::mem::take(&mut allocation.early), allocation.forbidden);
+        // A buffer's address is learnt late, but the host's threads have seen it made and written before now.
+        let made = allocation.made.take().filter(|made| self.is_vacant_since(&(address..address + size), *made));
         self.unplace(whole, moved, launch);
+        self.placed.as_of = made;
         self.placed.insert(launch, address..address.saturating_add(size), kind, whole);
         if let Some(access) = forbidden {
             self.placed.event(launch, EventKind::Forbid(access), address, size);
         }
+        self.placed.as_of = None;
         if let Some(later) = late_free {
             self.placed.event(later, EventKind::Allocate(AllocationKind::Initialized), address, size);
         }
         for write in early {
             // A launch since then may have changed the source of a copy.
             let is_late = write.launch != launch && matches!(write.kind, EventKind::Copy(_));
+            self.placed.as_of = made.and(Some(write.stamp));
             self.placed.event(
                 launch,
                 if is_late { EventKind::Copy(0) } else { write.kind },
@@ -244,12 +275,15 @@ impl<'a> ProcessMemory<'a> {
                 write.size,
             );
         }
+        self.placed.as_of = None;
     }
 
     fn unplace(&mut self, whole: MemoryName, address: Option<u64>, launch: LaunchNumber) {
         // A runtime may tell of a buffer's end only after it has given the memory to another.
         if let Some(address) = address.filter(|address| self.placed.starting_at(*address) == Some(&whole)) {
             self.freed.insert(address, launch);
+            self.vacated.extend(self.placed.holding(address).map(|(range, _)| range).zip(self.now()));
+            self.vacated.drain(..self.vacated.len().saturating_sub(MAX_VACATED));
             self.placed.free(launch, address);
         }
     }
@@ -297,6 +331,7 @@ impl<'a> ProcessMemory<'a> {
             return self.placed.event(launch, kind, 0, u64::MAX);
         };
         let Some((whole, origin)) = self.whole(self.viewed_by(memory).unwrap_or(memory)) else { return };
+        let stamp = self.now().unwrap_or(Stamp::START);
         let allocation = self.all.get_mut(&whole).expect("it was just found");
         let start = origin + offset;
         let size = size.min(allocation.size.saturating_sub(start));
@@ -304,7 +339,7 @@ impl<'a> ProcessMemory<'a> {
         match allocation.address {
             Some(address) => self.placed.event(launch, kind, address + start, size),
             None if allocation.early.len() == MAX_EARLY => allocation.fill(),
-            None => allocation.early.push(Event { launch, stamp: Stamp::START, kind, address: start, size }),
+            None => allocation.early.push(Event { launch, stamp, kind, address: start, size }),
         }
     }
 
@@ -387,7 +422,9 @@ impl<'a> ProcessMemory<'a> {
             return;
         }
         for gap in self.gaps() {
-            self.placed.event(launch, EventKind::Write, gap.start, gap.end - gap.start);
+            if !self.sink.host.is_on() {
+                self.placed.event(launch, EventKind::Write, gap.start, gap.end - gap.start);
+            }
             // A pointer just past an allocation belongs to that allocation.
             let inside = foreign.iter().filter(|address| gap.contains(address) && **address != gap.start);
             for mapping in
@@ -453,6 +490,7 @@ mod tests {
             until: None,
             writes: Vec::new(),
             paused: false,
+            host: false,
             last: None,
             max_size: 1 << 20,
             timeout: None,

@@ -35,6 +35,7 @@ impl OpenClProcess<'_> {
         let may_wait = !survey.as_ref().is_ok_and(|survey| !survey.polls);
         let queue = self.lister.queue(request.place.queue);
         self.queues.launch(number, queue, &request.place, if may_wait { Waiting::Maybe } else { Waiting::Never });
+        self.place_at_call(&mut launch, &request);
         add_arguments(&mut launch, &request, survey.as_deref().ok(), &self.allocations);
         let watch = survey.as_ref().map(|survey| self.watch(&launch, survey, &request)).unwrap_or_default();
         let planned = survey.and_then(|survey| self.plan_twin(&launch, &request, &survey, share?, &watch));

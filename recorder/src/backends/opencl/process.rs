@@ -25,6 +25,8 @@ use crate::{Error, Session, Sink};
 
 /// The most unrecorded launches that are kept for a fault to be laid on.
 const MAX_UNRECORDED: usize = 4096;
+/// The epoch of a launch that has no place on the timeline yet.
+const NO_EPOCH: u32 = 0;
 
 /// A launch whose twin is in its queue.
 pub struct Planned {
@@ -183,6 +185,11 @@ impl OpenClProcess<'_> {
         tracing::trace!(request = request.name());
         match request {
             Request::Notes { notes } => notes.into_iter().for_each(|note| self.note(note)),
+            Request::Noted { note } => {
+                self.note(note);
+                self.connection.send(&true)?;
+            }
+            Request::Caller { thread } => self.sink.host.set_caller(thread),
             Request::Build { build } => {
                 self.build(&build);
                 self.connection.send(&true)?;
@@ -258,13 +265,26 @@ impl OpenClProcess<'_> {
         }
     }
 
+    /// Under `--host`, gives a launch its place on the timeline at its call, unless the host may be holding it back.
+    pub fn place_at_call(&self, launch: &mut Launch, request: &protocol::LaunchRequest) {
+        let is_held = || self.planned.values().any(|planned| planned.launch.epoch == NO_EPOCH);
+        if self.sink.host.is_on() && !request.place.has_open_user_event && !is_held() {
+            launch.epoch = self.sink.ledger.next_epoch();
+        }
+    }
+
+    /// The epoch of a launch that begins now.
+    pub fn epoch_of(&self, launch: &Launch) -> u32 {
+        if launch.epoch == NO_EPOCH { self.sink.ledger.next_epoch() } else { launch.epoch }
+    }
+
     /// Lists a launch that runs unrecorded.
     pub fn skip(&mut self, launch: Launch, request: &protocol::LaunchRequest, mut excuse: Excuse) {
         if request.local_is_guess {
             excuse.reason = format!("{} (its work-group size here is a guess)", excuse.reason).into();
         }
         let number = launch.number;
-        let launch = excuse.applied_to(Launch { epoch: self.sink.ledger.next_epoch(), ..launch });
+        let launch = excuse.applied_to(Launch { epoch: self.epoch_of(&launch), ..launch });
         self.allocations.ran_unseen(&request.arguments);
         self.sink.launch(&launch);
         if self.devices[&request.device].shares_memory {

@@ -145,7 +145,11 @@ impl<'a> QueueOrder<'a> {
                 let holds_up_queue = place.is_in_order || matches!(command, QueuedCommand::Barrier {});
                 if let QueuedCommand::Transfer { from, to, size, backtrace, python_stack } = command {
                     let (queue, launch) = (lister.queue(place.queue), self.order.upcoming());
-                    let id = self.order.transfer(queue, &mut past);
+                    let target = match End::of(to, memory) {
+                        Some(End::Host(address)) => Some(address..address.saturating_add(size)),
+                        _ => None,
+                    };
+                    let id = self.order.transfer(queue, &mut past, target);
                     let host_backtrace = own_frames(&lister.stack(&backtrace, &python_stack));
                     let known_from = from.and_then(|from| End::of(from, memory));
                     if let Some(to) = End::of(to, memory).filter(|_| known_from.is_some() == from.is_some()) {

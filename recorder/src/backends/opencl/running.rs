@@ -64,7 +64,7 @@ impl OpenClProcess<'_> {
         log.reset(&planned.launch, &planned.selection, planned.shares_memory);
         let spent_before = self.sink.ledger.spent();
         let (sink, epoch, copies) =
-            (self.sink, self.sink.ledger.next_epoch(), self.copies(&planned).unwrap_or_default());
+            (self.sink, self.epoch_of(&planned.launch), self.copies(&planned).unwrap_or_default());
         let (process, mut status) = (RefCell::new(&mut *self), None);
         let is_over = |pause| {
             status = process.borrow_mut().end_within(planned.shares_memory.then_some(pause));

@@ -77,7 +77,7 @@ fn kernels(it: &mut Interpreter, _: &str, out: &mut Console) -> Result<()> {
     let (timeline, focus, now) = (it.session.timeline(), it.session.focus().warp.launch, it.session.moment());
     it.kernel(focus)?;
     let mut rows = Vec::new();
-    for (launch, _) in timeline.launches() {
+    for (launch, _) in timeline.launches().filter(|(launch, _)| !launch.is_host()) {
         let status = match launch.epoch.cmp(&now.epoch) {
             Ordering::Less => "ended",
             Ordering::Greater => "not started",

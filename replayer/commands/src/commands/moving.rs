@@ -213,7 +213,9 @@ impl Interpreter {
     fn show_stop(&self, stop: &Stop, out: &mut Console) -> Result<()> {
         let frame = self.session.innermost()?;
         // A program of one thread stops as it does in gdb, with no word of threads.
-        let alone = frame.launch().native && self.session.timeline().lives(frame.launch().number)?.len() == 1;
+        let alone = frame.launch().native
+            && !frame.launch().is_host()
+            && self.session.timeline().lives(frame.launch().number)?.len() == 1;
         if stop.new_focus && !alone {
             self.show_new_focus(out)?;
         }

@@ -39,7 +39,8 @@ fn assignment(it: &Interpreter, variable: Local, frame: &Frame, out: &Console) -
 /// Triton writes its reductions in its own language.
 fn is_folded(it: &Interpreter, frame: &Frame) -> bool {
     let is_wrapper = frame.level() > 0 && frame.file().is_some() && !frame.is_own();
-    let has_layers = frame.launch().model == ProgrammingModel::OpenCl || frame.program().tiles.is_some();
+    let launch = frame.launch();
+    let has_layers = launch.model == ProgrammingModel::OpenCl || launch.is_host() || frame.program().tiles.is_some();
     is_wrapper && it.session.skips_libraries && has_layers
 }
 

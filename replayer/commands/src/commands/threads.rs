@@ -56,7 +56,8 @@ fn who(it: &Interpreter, group: &[Alike], mask: LaneMask) -> Vec<String> {
     let ids = group.iter().take(MOST_IDS).map(id).chain((group.len() > MOST_IDS).then(|| "...".to_owned()));
     let focused = mask.lowest().is_some_and(|lane| first.first().lane(lane) == it.session.focus());
     let mut cells = vec![if focused { "*" } else { "" }.to_owned(), ids.collect::<Vec<_>>().join(" ")];
-    cells.extend((!launch.native).then(|| match group {
+    cells.extend((!launch.native || launch.is_host()).then(|| match group {
+        _ if launch.is_host() => "host".to_owned(),
         [only] => render::blocks(launch, &(launch.block_of(*only.warps.start())..=launch.block_of(*only.warps.end()))),
         _ => format!("({} warps)", group.iter().map(Alike::count).sum::<u64>()),
     }));
@@ -78,7 +79,9 @@ fn rows(it: &Interpreter, group: &[Alike], wanted: LaneMask, out: &Console) -> R
             [mask & focused, mask & !focused].map(|mask| mask & wanted).into_iter().filter(|mask| !mask.is_empty())
         {
             let frame = warp.frame(mask.lowest().unwrap_or(0))?;
-            let state = if group.len() == 1 && first.count() == 1 && mask.count() == 1 {
+            let state = if frame.launch().is_host() {
+                it.describe(&frame.own(), out)
+            } else if group.len() == 1 && first.count() == 1 && mask.count() == 1 {
                 it.describe(&frame, out)
             } else {
                 let own = frame.own();
@@ -126,7 +129,8 @@ pub fn list(it: &mut Interpreter, mut text: &str, out: &mut Console) -> Result<(
         listed.extend(groups(it, &it.named_lives(id)?)?.into_iter().map(|group| (group, id.threads.lanes)));
     }
     let launch = it.session.innermost()?.launch().clone();
-    let header: &[&str] = if launch.native { &["", "Id", "Frame"] } else { &["", "Id", "Block", "Frame"] };
+    let header: &[&str] =
+        if launch.native && !launch.is_host() { &["", "Id", "Frame"] } else { &["", "Id", "Block", "Frame"] };
     let mut table = Vec::new();
     for (group, wanted) in &listed {
         if table.len() <= it.settings.max_rows {

@@ -250,7 +250,7 @@ impl Coverage {
             (Ending::Limit, _) => "reached its size limit".to_owned(),
             (_, Some((number, _))) => format!("lacks part of launch {number}"),
             _ if trace.launches.values().any(|launch| is_outlived(launch)) => "lacks the rest of the run".to_owned(),
-            _ if self.held.is_empty() && self.watched == 0 && self.unrecordable > 0 => {
+            _ if self.recorded() == 0 && self.watched == 0 && self.unrecordable > 0 => {
                 "has no recorded launch".to_owned()
             }
             _ => return None,
@@ -259,12 +259,12 @@ impl Coverage {
 
     /// The launches that were recorded.
     pub fn recorded(&self) -> usize {
-        self.held.len()
+        self.held.range(LaunchNumber::FIRST..).count()
     }
 
     /// The blocks that were recorded.
     pub fn blocks(&self) -> u64 {
-        self.held.values().fold(0, |sum, held| held.blocks.saturating_add(sum))
+        self.held.range(LaunchNumber::FIRST..).fold(0, |sum, (_, held)| held.blocks.saturating_add(sum))
     }
 }
 

@@ -402,7 +402,8 @@ fn write<W: Write>(trace: &Trace, plan: &Plan, out: &mut Writer<W>) -> Result<Sl
         address,
         size: end - address,
     });
-    let events = trace.events.iter().copied().filter(|event| match event.kind {
+    let events = trace.events.iter().copied().enumerate().filter(|(_, event)| match event.kind {
+        _ if event.launch == LaunchNumber::HOST && !held.contains(&event.launch) => false,
         EventKind::Spared => false,
         EventKind::Withheld => {
             let next = touched.get(touched.partition_point(|range| range.end <= event.address));
@@ -410,7 +411,11 @@ fn write<W: Write>(trace: &Trace, plan: &Plan, out: &mut Writer<W>) -> Result<Sl
         }
         _ => true,
     });
-    events.chain(spared).try_for_each(|event| out.record(&Record::Event(event)))?;
+    let timed =
+        |(row, event)| trace.event_stamps.get(&row).map_or(Record::Event(event), |at| Record::TimedEvent(*at, event));
+    events.map(timed).chain(spared.map(Record::Event)).try_for_each(|record| out.record(&record))?;
+    let calls = trace.host_calls.iter().copied().map(Record::HostCall);
+    calls.chain(trace.host_waits.iter().copied().map(Record::HostWait)).try_for_each(|record| out.record(&record))?;
     for snapshot in trace.snapshots.iter().filter(|snapshot| held.contains(&snapshot.launch)) {
         if snapshot.space == Space::Global {
             touched_parts(snapshot, &touched).try_for_each(|part| out.record(&Record::Snapshot(part)))?;

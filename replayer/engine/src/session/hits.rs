@@ -240,7 +240,7 @@ fn arrivals<'a>(
     let (mut next, mut segments) = (start, chunk.segments.iter().peekable());
     let executed = chunk.runs.iter().enumerate().flat_map(move |(number, run)| {
         while let Some(segment) = segments.next_if(|segment| segment.run as usize <= number) {
-            next.stamp = segment.stamp;
+            next = next.restamped(segment.stamp);
         }
         let at = next;
         next.step += u64::from(run.count);
@@ -249,7 +249,7 @@ fn arrivals<'a>(
         })
     });
     let header = &chunk.header;
-    let end = Moment { stamp: header.last_stamp, step: header.end(), ..start };
+    let end = Moment { step: header.end(), ..start }.restamped(header.last_stamp);
     let stopped = if let Finish::Stopped(places) = &header.finish { places.first() } else { None };
     let stopped =
         stopped.into_iter().flat_map(move |&(at, mask)| within(at, 1).map(move |&(_, trap)| (end, mask, at, trap)));

@@ -9,6 +9,7 @@ mod copies;
 mod error;
 mod frame;
 mod hits;
+mod launch_steps;
 mod line_values;
 mod location;
 mod logged;

@@ -177,14 +177,15 @@ impl Session {
         let before = identity(self.innermost()?);
         let free = match locking {
             SchedulerLocking::Off => true,
-            SchedulerLocking::Step => *motion == Motion::Continue,
+            SchedulerLocking::Step => *motion == Motion::Continue || self.is_alone_on_host()?,
             SchedulerLocking::On => false,
         };
         let (now, focus) = (self.cursor.moment, self.cursor.focus);
         let (destination, arrival) = match motion {
             Motion::Continue if free => (self.extremity(direction)?, Reason::NoHistory(direction)),
             _ => {
-                let Destination { place, unentered, ran_out } = self.destination(motion, direction)?;
+                let (Destination { place, unentered, ran_out }, focus) =
+                    self.across_launches(motion, direction, self.destination(motion, direction)?)?;
                 // A lane that has ended, or is waiting to start, stands for a place that is behind it in time.
                 let moment = if direction.order(&place.moment, &now).is_lt() { now } else { place.moment };
                 (
@@ -194,7 +195,7 @@ impl Session {
             }
         };
         let finished = match motion {
-            Motion::Finish if direction == Direction::Forward => Some(self.frame()?),
+            Motion::Finish if direction == Direction::Forward && destination.focus == focus => Some(self.frame()?),
             _ => None,
         };
         let finished = finished.map(|frame| frame.function_scope().filter(|_| !frame.is_inlined()));
@@ -241,6 +242,7 @@ impl Session {
             Motion::NextPastLoop => stepper.line(direction, Calls::PassOver, Loops::Leave),
             Motion::StepInstruction => stepper.instruction(direction, Calls::Enter),
             Motion::NextInstruction => stepper.instruction(direction, Calls::PassOver),
+            Motion::Finish if let Some(on_host) = self.finish_launch(direction)? => Ok(on_host),
             Motion::Finish => {
                 let frame = self.frame()?;
                 // A function that was recorded alone has a caller, though the trace has no frame for it.

@@ -205,7 +205,12 @@ impl Session {
             let Home::Memory { space, address, size } = *home else { continue };
             let (owner, range) =
                 (Owner::of(space, frame.launch(), frame.lane()), address..address.saturating_add(size));
-            match owner.map(|owner| self.last_store(owner, range, value.bit_field, now)).transpose()? {
+            match owner.map(|owner| self.last_store(owner, range.clone(), value.bit_field, now)).transpose()? {
+                Some(LastWriter::Unknown(cause))
+                    if let Some(call) = self.timeline.host_write_behind(cause, &range, now)? =>
+                {
+                    write = write.max(Some((call.entry, call.by)));
+                }
                 Some(LastWriter::Store(store)) => write = write.max(Some((store.moment, store.by()))),
                 Some(LastWriter::Unknown(cause)) => otherwise = Last::Unwritten(cause),
                 Some(LastWriter::Raced(_)) => otherwise = Last::Unwritten(Cause::Race),

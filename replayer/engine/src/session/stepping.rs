@@ -96,16 +96,20 @@ pub(super) struct Stepper<'s> {
 
 impl<'s> Stepper<'s> {
     pub fn new(session: &'s Session) -> Result<Self> {
-        let (walk, unentered) = (session.walk()?, session.cursor.unentered);
-        Ok(Self {
+        Ok(Self { unentered: session.cursor.unentered, ..Self::of(session, session.walk()?) })
+    }
+
+    /// Any lane at one of its places, about to [enter](Calls::Enter) calls.
+    pub fn of(session: &'s Session, walk: Walk<'s>) -> Self {
+        Self {
             session,
             code: session.code(walk.stream().launch()),
             program: walk.stream().program(),
             walk,
-            unentered,
+            unentered: 0,
             exempt: None,
             skipped: FxHashMap::default(),
-        })
+        }
     }
 
     fn here(&self, unentered: usize, ran_out: bool) -> Destination {
@@ -176,6 +180,17 @@ impl<'s> Stepper<'s> {
             }
             if !self.advance(Direction::Forward, None)? {
                 return Ok(start);
+            }
+        }
+    }
+
+    /// The nearest place from here on that is in code which is not skipped, in its innermost such frame.
+    pub fn own_code(mut self) -> Result<Destination> {
+        loop {
+            if let Some(site) = self.sites(self.walk.place().instruction).last() {
+                return Ok(self.here(site.unentered, false));
+            } else if !self.advance(Direction::Forward, Some(self.walk.place().depth))? {
+                return Ok(self.here(0, true));
             }
         }
     }

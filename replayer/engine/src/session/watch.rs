@@ -12,7 +12,9 @@ use gtrace_format::stream::Player;
 
 use super::frame::{PlayerRef, is_register, is_thread_base};
 use super::{Error, Frame, Result, Session, WarpView, WatchKind};
-use crate::timeline::{Cause, Direction, Kinds, LaneAccess, LaneId, Moment, Owner, Place, Recall, Surprise, Walk};
+use crate::timeline::{
+    Cause, Direction, HostWrite, Kinds, LaneAccess, LaneId, Moment, Owner, Place, Recall, Surprise, Walk,
+};
 use crate::values::{self, Bound, Expression, Home, Missing, Reads, Target, Value};
 
 /// The most accesses that are looked up at once.
@@ -144,6 +146,8 @@ enum Candidate {
     Lane(Place, Place),
     /// A write from outside the trace, just before a load.
     Outside(Surprise),
+    /// A write by a runtime that the host called, and the moments around it.
+    Call(HostWrite, Range<Moment>),
 }
 
 /// What is known to lie ahead of a follower in the memory that its subject reads, nearest first.
@@ -367,6 +371,39 @@ impl<'s> Follower<'s> {
         }
     }
 
+    /// The next write by a runtime to what the subject reads, unless an access at `rival` comes first.
+    fn next_call(&self, rival: Option<Moment>) -> Result<Option<Candidate>> {
+        let (timeline, direction, mut window) = (&self.session.timeline, self.direction, self.window.clone());
+        match (rival, direction) {
+            (Some(rival), Direction::Forward) => window.end = rival,
+            (Some(rival), Direction::Backward) => window.start = rival,
+            (None, _) => {}
+        }
+        let mut nearest = None::<HostWrite>;
+        for (_, range) in self.reads.memory.iter().filter(|(space, _)| *space == Space::Global) {
+            let found = timeline.nearest_host_write(range, &window, direction)?;
+            nearest = nearest.into_iter().chain(found).min_by(|a, b| direction.order(&a.moment, &b.moment));
+        }
+        Ok(nearest.filter(|_| self.kind != WatchKind::Read).map(|write| {
+            // The whole call counts as one write, unless a kernel or another thread uses the memory meanwhile.
+            let closest = write.closest();
+            let before = if window.start <= write.entry { write.entry } else { closest.start };
+            Candidate::Call(write, before..if write.exit <= window.end { write.exit } else { closest.end })
+        }))
+    }
+
+    /// The change that a runtime's write makes, if the trace knows the new value.
+    fn call_change(&mut self, write: HostWrite, around: Range<Moment>) -> Result<Option<Change>> {
+        let forward = self.direction == Direction::Forward;
+        let (left, stop) = if forward { (around.start, around.end) } else { (around.end, around.start) };
+        self.look(left)?;
+        *if forward { &mut self.window.start } else { &mut self.window.end } = stop;
+        let (old, new) = (self.look(stop)?, self.value.clone());
+        let is_known = if forward { &new } else { &old }.absence().is_none();
+        let (before, by, lanes) = (around.start, write.by, LaneMask::of(0));
+        Ok((is_known && old != new).then_some(Change { before, stop, by, lanes, old: Some(old), new, outside: None }))
+    }
+
     fn next_candidate(&mut self) -> Result<Option<Candidate>> {
         self.look_up_accesses()?;
         let access = self.ahead.accesses.front().map(|access| access.moment);
@@ -377,7 +414,9 @@ impl<'s> Follower<'s> {
             Direction::Forward => access.is_none_or(|access| *outside < access),
             Direction::Backward => access.is_none_or(|access| *outside >= access),
         });
-        if let Some(candidate) = self.next_in_lane(outside.or(access))? {
+        let call = self.next_call(outside.or(access))?;
+        let called = if let Some(Candidate::Call(write, _)) = &call { Some(write.moment) } else { None };
+        if let Some(candidate) = self.next_in_lane(called.or(outside).or(access))?.or(call) {
             return Ok(Some(candidate));
         }
         if outside.is_some() {
@@ -426,6 +465,10 @@ impl<'s> Follower<'s> {
             let (before, after, accesses) = match self.next_candidate()? {
                 None => break,
                 Some(Candidate::Outside(surprise)) => match self.outside_change(&surprise)? {
+                    None => continue,
+                    change => return Ok(change),
+                },
+                Some(Candidate::Call(write, around)) => match self.call_change(write, around)? {
                     None => continue,
                     change => return Ok(change),
                 },

@@ -24,7 +24,8 @@ impl Life {
 
     /// Whether the warp has started and has not exited.
     pub fn is_running(&self, now: Moment) -> bool {
-        self.start <= now && (now < self.end || (!self.exited && now.epoch == self.end.epoch))
+        let is_in_reach = now.epoch == self.end.epoch || self.warp().launch == LaunchNumber::HOST;
+        self.start <= now && (now < self.end || (!self.exited && is_in_reach))
     }
 }
 
@@ -75,7 +76,7 @@ impl Timeline {
     pub fn running(&self, now: Moment) -> Result<Vec<WarpId>> {
         let mut warps = Vec::new();
         for (number, recorded) in &self.recorded {
-            if recorded.start.epoch == now.epoch && recorded.start <= now {
+            if (recorded.start.epoch == now.epoch || recorded.launch.is_host()) && recorded.start <= now {
                 warps.extend(self.lives(*number)?.iter().filter(|life| life.is_running(now)).map(Life::warp));
             }
         }

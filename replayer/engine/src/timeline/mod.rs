@@ -7,6 +7,7 @@ mod cache;
 mod canceller;
 mod error;
 mod frame_order;
+mod host_calls;
 mod lives;
 mod memory;
 mod moment;
@@ -28,6 +29,7 @@ use gtrace_format::stream::{Chunk, Player};
 pub(crate) use cache::Cache;
 pub use canceller::Canceller;
 pub use error::{Error, Result};
+pub use host_calls::HostWrite;
 pub use lives::Life;
 pub(crate) use memory::merged;
 pub use memory::{Byte, Cause, Kinds, LaneAccess, LastWriter, OutsideWrite, Owner, Recall, Surprise};
@@ -100,12 +102,7 @@ impl Timeline {
         let (mut recorded, mut spans) = (BTreeMap::new(), Vec::new());
         for (frame, summary) in trace.frame_ids().zip(&trace.frames) {
             let (launch, program) = trace.recorded(summary.launch)?;
-            let moment = |stamp, index, step| Moment {
-                epoch: launch.epoch,
-                stamp,
-                warp: WarpId { launch: launch.number, index },
-                step,
-            };
+            let moment = |stamp, index, step| Moment::new(launch, stamp, index, step);
             let first_warp = summary.warps.first().map_or(WarpIndex::FIRST, |warps| warps.start);
             let last_warp =
                 summary.warps.last().map_or(WarpIndex::FIRST, |warps| WarpIndex(warps.end.0.saturating_sub(1)));

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use gtrace_format::model::{LaunchNumber, Stamp, Step, WarpIndex};
+use gtrace_format::model::{Launch, LaunchNumber, Stamp, Step, WarpIndex};
 
 /// Which way time runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -105,6 +105,24 @@ impl Moment {
     };
     /// All of time.
     pub const ALL: Range<Self> = Self::MIN..Self::MAX;
+
+    /// The moment of a step of a warp, in a segment with this stamp.
+    #[inline]
+    pub fn new(launch: &Launch, stamp: Stamp, index: WarpIndex, step: Step) -> Self {
+        Self { epoch: launch.epoch, stamp, warp: WarpId { launch: launch.number, index }, step }.restamped(stamp)
+    }
+
+    /// The first moment with a stamp of the host's.
+    pub fn of_host(stamp: Stamp) -> Self {
+        Self::MIN.restamped(stamp)
+    }
+
+    /// The same step of the same warp, in a segment with another stamp.
+    #[inline]
+    pub fn restamped(self, stamp: Stamp) -> Self {
+        let epoch = if self.warp.launch == LaunchNumber::HOST { stamp.host_epoch() } else { self.epoch };
+        Self { epoch, stamp, ..self }
+    }
 
     /// The moment just after the instruction that starts at this one.
     pub fn after(self) -> Self {

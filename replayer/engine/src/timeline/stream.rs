@@ -94,7 +94,7 @@ impl<'t> Stream<'t> {
 
     /// The moment of a step in a segment with this stamp.
     pub fn moment(&self, stamp: Stamp, step: Step) -> Moment {
-        Moment { epoch: self.recorded.launch.epoch, stamp, warp: self.warp, step }
+        Moment::new(&self.recorded.launch, stamp, self.warp.index, step)
     }
 
     /// The stream's chunks in one of its frames: at least one.

@@ -14,7 +14,7 @@ use gtrace_format::stream::{Chunk, ChunkHeader, Player, Selection};
 
 use super::frame_order::FrameOrder;
 use super::memory::overlap;
-use super::{ChunkId, Direction, Error, LoadedFrame, Moment, Result, Timeline, WarpId};
+use super::{ChunkId, Direction, Error, LoadedFrame, Moment, Result, Timeline};
 
 /// The most frames that are held at once, which bounds memory on a machine with many cores.
 const MAX_FRAMES_AT_ONCE: usize = 16;
@@ -66,9 +66,8 @@ pub struct Visit<'a> {
 
 /// The moments from a chunk's first instruction to its end, which is included.
 fn span(launch: &Launch, header: &ChunkHeader) -> Range<Moment> {
-    let warp = WarpId { launch: launch.number, index: header.warp };
-    let start = Moment { epoch: launch.epoch, stamp: header.first_stamp, warp, step: header.first_step };
-    start..Moment { stamp: header.last_stamp, step: header.end(), ..start }.after()
+    let start = Moment::new(launch, header.first_stamp, header.warp, header.first_step);
+    start..Moment::new(launch, header.last_stamp, header.warp, header.end()).after()
 }
 
 impl Visit<'_> {
@@ -95,7 +94,7 @@ impl Visit<'_> {
     /// The moment after its last.
     pub fn end(&self) -> Moment {
         let header = self.header();
-        Moment { stamp: header.last_stamp, step: header.end(), ..self.start() }
+        Moment::new(self.launch(), header.last_stamp, header.warp, header.end())
     }
 
     /// Decodes its control flow.

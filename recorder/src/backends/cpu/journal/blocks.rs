@@ -110,6 +110,9 @@ impl Journal<'_> {
                 let address =
                     record[usize::from(touch.span.address)].wrapping_add(stream.segments[usize::from(*segment)]);
                 reach.add(address, &mut self.touched);
+                if let Some(pages) = &mut self.touched.pages {
+                    pages.add(touch.kind, address, reach.size());
+                }
                 self.secrets.watch.touch(address, reach.size(), touch, record);
             }
             for (index, start, entry) in &layout.others {

@@ -5,6 +5,7 @@
 //! are a *frame*. So the frames up to any one hold a whole history of the process.
 
 mod blocks;
+mod host;
 mod rounds;
 
 use std::ops::Range;
@@ -13,8 +14,8 @@ use std::time::Instant;
 
 use gtrace_format::container::{Batch, Record};
 use gtrace_format::model::{
-    AccessKind, Backend, Environment, Event, EventKind, Fault, InstructionId, LaneMask, Launch, LaunchEnd, Program,
-    Snapshot, Space, Stamp, Step, WarpIndex,
+    AccessKind, Backend, Environment, Event, EventKind, Fault, InstructionId, LaneMask, Launch, LaunchEnd,
+    LaunchNumber, Program, Snapshot, Space, Stamp, Step, WarpIndex,
 };
 use gtrace_format::stream::{Builder, CallFrame, Finish, MAX_CHUNK_COLUMNS, Region, Site, WarpState};
 use iced_x86::Register;
@@ -223,7 +224,8 @@ impl<'a> Journal<'a> {
         let secrets = Secrets::new(watch.map_err(Error::system("read the program's environment"))?);
         sink.record(&Record::Environment(Environment { kept }));
         let kernel = sink.program_path().file_name().unwrap_or_default().to_string_lossy().into();
-        let (number, program) = (sink.ledger.next(&kernel).number, sink.new_program());
+        let number = if sink.host.is_on() { LaunchNumber::HOST } else { sink.ledger.next(&kernel).number };
+        let program = sink.new_program();
         let processor = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let device = processor.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(": ")?.1));
         let launch = Launch {
@@ -251,7 +253,9 @@ impl<'a> Journal<'a> {
                 }
             }
         };
-        let (batch, touched, layouts, listed) = Default::default();
+        let (batch, layouts, listed) = Default::default();
+        let mut touched = TouchedRanges::default();
+        touched.pages = launch.is_host().then(Box::default);
         let (blank, started) = (WarpState::new(&declared, &launch), Instant::now());
         let (stamp, stamped, chunks, size, total) = Default::default();
         let journal = Self {
@@ -405,6 +409,7 @@ impl<'a> Journal<'a> {
     /// Notes what memory holds now. The trace gets it with the next frame.
     pub fn snapshot(&mut self, address: u64, bytes: Vec<u8>) {
         let (launch, stamp) = (self.launch.number, self.moment());
+        self.touched.pages.iter_mut().for_each(|pages| pages.add(AccessKind::Load, address, bytes.len() as u64));
         self.secrets.watch.snapshot(Snapshot { launch, stamp, space: Space::Global, address, bytes });
     }
 

@@ -60,6 +60,11 @@ impl Secrets {
         self.resumed.insert((warp, step));
     }
 
+    /// Whether a register's value is a piece of an environment value.
+    pub fn is_secret_word(&self, word: u64) -> bool {
+        self.watch.search.in_words(&[word]) != [0]
+    }
+
     /// Takes in the next part of the program.
     pub fn learn(&mut self, part: &Program, code: &ProcessCode) {
         for instruction in &part.instructions {

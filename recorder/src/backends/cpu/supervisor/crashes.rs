@@ -73,6 +73,10 @@ pub fn final_fault(
     seen: Option<Fault>,
     exit: Exit,
 ) -> Option<Fault> {
+    if recording.journal.is_host() {
+        // The handler is most often that of gtrace's own agent, which reports the crash.
+        return seen.filter(|fault| fault.thread.is_some());
+    }
     let mut fault = match exit {
         Exit::Signal(signal) if seen.as_ref().is_none_or(|fault| fault.step.is_none() && fault.address.is_none()) => {
             let mut fatal = seen.unwrap_or_else(|| super::signals::describe(signal));

@@ -48,6 +48,10 @@ pub enum TurnEnd {
     SystemCall,
     /// The thread has left the function that `--kernel` names.
     Returned,
+    /// The thread stands at a GPU runtime's code.
+    Runtime,
+    /// The thread has left a function that a GPU runtime called.
+    CallbackOver,
 }
 
 /// The thread whose turn it is.
@@ -73,7 +77,11 @@ impl TurnRunner<'_, '_> {
             if self.thread.respite.is_over(self.recording.journal.total) {
                 self.thread.respite.end(&self.recording.process, self.thread.tid)?;
             }
+            if self.thread.has_left_callback(self.recording) {
+                return Ok(TurnEnd::CallbackOver);
+            }
             match self.recording.code[self.thread.next].plan.manner {
+                Manner::Runtime => return Ok(TurnEnd::Runtime),
                 Manner::SystemCall => return Ok(TurnEnd::SystemCall),
                 Manner::Pause if turn.yields => return self.spin().map(|()| TurnEnd::Spent),
                 Manner::Repeated if self.is_long() => {
@@ -281,6 +289,6 @@ impl TurnRunner<'_, '_> {
     /// Whether the thread has left the function that `--kernel` names.
     fn has_returned(&self) -> bool {
         let has_left = self.thread.stream.as_ref().is_some_and(|stream| !stream.is_in_first_call());
-        has_left && self.recording.session.options.filter.kernel.is_some()
+        has_left && self.recording.chosen_functions().is_some()
     }
 }

@@ -71,7 +71,8 @@ fn keep_memory(recording: &mut ProcessRecording, halted: &[HaltedThread]) {
 
 /// Ends the stream of each unrecorded thread with its place. The process must not go on after this.
 pub fn keep_last_places(recording: &mut ProcessRecording, threads: &mut ThreadList, fault: Option<&Fault>) {
-    if recording.journal.total == 0 {
+    // Under `--host`, an unrecorded thread is in a runtime, and its stream has it there.
+    if recording.journal.total == 0 || recording.journal.is_host() {
         return;
     }
     let halted = halt_unrecorded(recording, threads);

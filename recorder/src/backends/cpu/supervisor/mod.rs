@@ -11,6 +11,7 @@
 //! | [`ThreadList`] | Keeps each thread's place, stream, system call and signals |
 //! | [`CacheMapping`] | Keeps the code cache in the process while there is room |
 //! | [`OutsideWrites`] | Finds the writes that no recorded instruction makes |
+//! | [`HostState`] | Under `--host`, follows threads into GPU runtimes and out again |
 
 mod cache_mapping;
 mod crashes;
@@ -20,6 +21,7 @@ mod held_signals;
 mod kernel;
 mod last_places;
 mod respite;
+mod runtime_calls;
 mod schedule;
 mod signals;
 mod system_calls;
@@ -36,6 +38,7 @@ use gtrace_format::model::Fault;
 use self::cache_mapping::CacheMapping;
 use self::execute::{TurnEnd, TurnRunner};
 use self::last_places::keep_last_places;
+use self::runtime_calls::HostState;
 use self::schedule::{Schedule, Turn};
 use self::threads::{ThreadList, ThreadStatus};
 use self::triggers::{Recorded, Triggers};
@@ -87,6 +90,12 @@ enum RecordingEnd {
         signal: i32,
         fault: Box<Fault>,
     },
+    /// The same, for a thread in a GPU runtime. The fault is one whose handler the thread is in.
+    FatalInRuntime {
+        tid: Tid,
+        signal: i32,
+        fault: Option<Box<Fault>>,
+    },
     /// A thread stands at the start of a handler that reports a crash and ends the process, which is not recorded.
     Reporting {
         tid: Tid,
@@ -104,6 +113,7 @@ impl RecordingEnd {
     fn fault(&self) -> Option<&Fault> {
         match self {
             Self::Fatal { fault, .. } | Self::Reporting { fault, .. } | Self::ExitAfterFault(fault) => Some(fault),
+            Self::FatalInRuntime { fault, .. } => fault.as_deref(),
             Self::Over | Self::Asked | Self::Failed(_) => None,
         }
     }
@@ -135,6 +145,7 @@ pub struct Supervisor<'a> {
     schedule: Schedule,
     cache: CacheMapping,
     outside: OutsideWrites,
+    host: HostState,
     /// The thread that had the last turn.
     last_runner: Tid,
     /// How many turns may pass before the next look at the threads that are not ready.
@@ -168,6 +179,7 @@ impl<'a> Supervisor<'a> {
             schedule: Schedule::new(session.options.seed),
             cache,
             outside: OutsideWrites::default(),
+            host: HostState::new(),
             last_runner: 0,
             turns_to_look: 0,
             due: None,
@@ -190,14 +202,14 @@ impl<'a> Supervisor<'a> {
             }
             Ok(RunEnd::Replaced) | Err(_) => {}
         }
+        let (reason, instructions) = (self.triggers.why_nothing(&self.recording), self.recording.journal.total);
+        let complete = self.recording.chosen_functions().is_none() && !self.is_out_of_memory;
         let ProcessRecording { process, mut code, mut journal, .. } = self.recording;
         self.threads.stop_streams(&mut journal);
-        let (reason, instructions) = (self.triggers.why_nothing(&session.options), journal.total);
         let remark = match instructions {
             0 => (!session.options.list).then_some(reason),
             _ => (!code.has_lines()).then_some(NO_DEBUG_INFO),
         };
-        let complete = session.options.filter.kernel.is_none() && !self.is_out_of_memory;
         let mut ending = journal.close(&mut code, complete, fault, reason);
         if process.is_replaced {
             ending.cut_off(REPLACED);
@@ -225,9 +237,18 @@ impl<'a> Supervisor<'a> {
 
     /// Sees the process on with nothing more recorded.
     fn conclude(&mut self, halt: RecordingEnd) -> Result<RunEnd, Error> {
+        let is_readable =
+            !matches!(halt, RecordingEnd::Over | RecordingEnd::ExitAfterFault(_) | RecordingEnd::Failed(_));
+        if is_readable && self.triggers.recorded == Recorded::All {
+            self.catch_up_with_runtimes();
+        }
         let recording = &mut self.recording;
         match halt {
             RecordingEnd::Failed(error) => return Err(error),
+            // The thread may have been killed meanwhile.
+            RecordingEnd::FatalInRuntime { tid, signal, .. } => {
+                _ = recording.process.resume(tid, Until::Signal, signal)
+            }
             RecordingEnd::Asked => {
                 self.outside.look(recording);
                 keep_last_places(recording, &mut self.threads, None);
@@ -317,6 +338,8 @@ impl<'a> Supervisor<'a> {
             TurnEnd::Spent => Ok(()),
             TurnEnd::SystemCall => self.system_call(index),
             TurnEnd::Returned => self.end_call(index),
+            TurnEnd::Runtime => self.enter_runtime(index),
+            TurnEnd::CallbackOver => self.leave_callback(index),
         }
     }
 

@@ -9,6 +9,7 @@ use super::crashes::Caught;
 use super::held_signals::HeldSignals;
 use super::last_places::MAX_FRAMES;
 use super::respite::Respite;
+use super::runtime_calls::Crossings;
 use super::system_calls::PendingCall;
 use crate::backends::cpu::calls::OpenCall;
 use crate::backends::cpu::journal::{Effect, Journal, ThreadStream};
@@ -43,6 +44,7 @@ pub struct SupervisedThread {
     pub stream: Option<ThreadStream>,
     pub signals: HeldSignals,
     pub respite: Respite,
+    pub crossings: Crossings,
     /// The last fault for which the thread ran a handler.
     pub caught: Option<Caught>,
     /// The word that the kernel clears when the thread exits, or 0. `None` if unrecorded code made the thread.
@@ -169,6 +171,13 @@ impl SupervisedThread {
         self.replace_calls(recording, Some(calls))
     }
 
+    /// Drops the thread's open calls but for the outermost `depth`, and any switch of stacks that it is in.
+    pub fn keep_calls(&mut self, recording: &mut ProcessRecording, depth: usize) -> io::Result<()> {
+        let calls = self.stream.as_ref().map(ThreadStream::calls).filter(|calls| calls.len() > depth);
+        self.switch = None;
+        self.replace_calls(recording, calls.map(|calls| calls[..depth].to_vec()))
+    }
+
     fn stopped<'s>(&'s self, recording: &'s mut ProcessRecording) -> Option<StoppedThread<'s>> {
         let stacks = recording.unwinder(self.tid);
         Some(StoppedThread { stacks, stream: self.stream.as_ref()?, registers: &self.registers, next: self.next })
@@ -218,6 +227,8 @@ impl SupervisedThread {
 pub struct ThreadList {
     live: Vec<SupervisedThread>,
     next_warp: WarpIndex,
+    /// Under `--host`, where the runtimes' own threads have no numbers.
+    next_recorded: WarpIndex,
 }
 
 impl std::ops::Deref for ThreadList {
@@ -236,7 +247,7 @@ impl std::ops::DerefMut for ThreadList {
 
 impl ThreadList {
     pub fn new() -> Self {
-        Self { live: Vec::new(), next_warp: WarpIndex::FIRST }
+        Self { live: Vec::new(), next_warp: WarpIndex::FIRST, next_recorded: WarpIndex::FIRST }
     }
 
     /// Adds a stopped thread as an unrecorded one.
@@ -250,6 +261,7 @@ impl ThreadList {
             stream: None,
             signals: HeldSignals::new(tid),
             respite: Respite::default(),
+            crossings: Crossings::default(),
             caught: None,
             id_word: None,
             is_spinning: false,
@@ -258,6 +270,12 @@ impl ThreadList {
         });
         self.next_warp = self.next_warp.next();
         Ok(self.live.last_mut().expect("the thread has just been added"))
+    }
+
+    /// Gives a thread that is about to be recorded for the first time the next number of those that have been.
+    pub fn renumber(&mut self, index: usize) {
+        self.live[index].warp = self.next_recorded;
+        self.next_recorded = self.next_recorded.next();
     }
 
     pub fn remove(&mut self, index: usize) -> SupervisedThread {

@@ -5,8 +5,7 @@ use std::ops::Range;
 use regex::Regex;
 use rustc_hash::FxHashSet;
 
-use crate::Options;
-use crate::backends::cpu::process::{NativeProcess, Tid};
+use crate::backends::cpu::process::Tid;
 use crate::backends::cpu::recording::ProcessRecording;
 use crate::dwarf::demangle;
 use crate::maps::Mapping;
@@ -81,8 +80,8 @@ impl Triggers {
             recording.forget_module(range);
             self.forget(range);
         }
-        let ProcessRecording { session, process, code, .. } = recording;
-        let (kernel, lists_only) = (session.options.filter.kernel.as_ref(), session.options.list);
+        let (kernel, lists_only) = (recording.chosen_functions(), recording.session.options.list);
+        let ProcessRecording { process, code, .. } = recording;
         for mapping in mapped.iter().filter(|mapping| !searched.contains(mapping) && !lists_only) {
             let is_program = mapping.name == code.symbols.executable();
             for (name, address) in code.symbols.entries(process, mapping) {
@@ -118,11 +117,13 @@ impl Triggers {
     }
 
     /// Takes in a thread that has come to the breakpoint at an address. The breakpoint goes if it can start nothing more.
-    pub fn hit(&mut self, process: &mut NativeProcess, options: &Options, address: u64) -> Hit {
+    pub fn hit(&mut self, recording: &mut ProcessRecording, address: u64) -> Hit {
+        let (options, is_whole) = (&recording.session.options, recording.chosen_functions().is_none());
+        let process = &mut recording.process;
         if self.recorded == Recorded::None {
             process.clear_breakpoint(address);
             return Hit::Late;
-        } else if options.filter.kernel.is_none() {
+        } else if is_whole {
             let is_at_main = self.entry_point.is_none();
             process.clear_breakpoint(address);
             *self = Self::everything();
@@ -146,9 +147,9 @@ impl Triggers {
     }
 
     /// The reason to give if nothing was recorded.
-    pub fn why_nothing(&self, options: &Options) -> &'static str {
-        match &options.filter.kernel {
-            _ if options.list => "--list records no launch",
+    pub fn why_nothing(&self, recording: &ProcessRecording) -> &'static str {
+        match recording.chosen_functions() {
+            _ if recording.session.options.list => "--list records no launch",
             Some(_) if self.matched == 0 => "--kernel matches no function. An inlined or stripped one has no symbol",
             Some(_) if self.calls == 0 => "the program never called a function that --kernel matches",
             Some(_) => "--launch and --nth leave out every call",

@@ -29,10 +29,11 @@ impl Supervisor<'_> {
     /// Lets the new thread of `parent` start, recorded if all are. A new process has been let go already.
     pub(super) fn start_offspring(&mut self, parent: Tid, child: Tid) -> Supervised {
         let Some(index) = self.threads.index_of(child) else { return Ok(()) };
-        if self.triggers.recorded == Recorded::All {
+        let has_recorded_parent = self.threads.iter().any(|thread| thread.tid == parent && !thread.is_unrecorded());
+        if self.triggers.recorded == Recorded::All && (has_recorded_parent || !self.recording.journal.is_host()) {
             return self.begin(index, self.threads[index].registers.clone(), false);
         }
-        if self.threads.iter().any(|thread| thread.tid == parent && !thread.is_unrecorded()) {
+        if has_recorded_parent {
             self.outside.watch_private_memory(&mut self.recording, parent);
         }
         self.recording.process.resume_natively(child, 0);
@@ -44,7 +45,10 @@ impl Supervisor<'_> {
         let tid = self.threads[index].tid;
         if stop == ThreadStop::Ended {
             let mut thread = self.threads.remove(index);
-            thread.record_gap(&mut self.recording);
+            // A runtime's thread that once called back dies with the process, and must not have its last instruction.
+            if !self.recording.journal.is_host() {
+                thread.record_gap(&mut self.recording);
+            }
             thread.finish(&mut self.recording.journal);
             return Ok(());
         } else if matches!(stop, ThreadStop::Cloned | ThreadStop::Forked) {
@@ -54,7 +58,7 @@ impl Supervisor<'_> {
         let process = &mut self.recording.process;
         let Ok(mut registers) = process.registers(tid) else { return Ok(()) };
         match stop {
-            ThreadStop::Interrupted if self.triggers.recorded == Recorded::All => {
+            ThreadStop::Interrupted if self.triggers.recorded == Recorded::All && !self.recording.journal.is_host() => {
                 syscall::rewind(&mut registers);
                 return self.begin(index, registers, false);
             }
@@ -62,6 +66,11 @@ impl Supervisor<'_> {
                 registers.general.rip -= 1;
                 process.restore_trap_handler(tid)?;
                 return self.trigger(index, registers);
+            }
+            ThreadStop::Signal(SIGTRAP) if self.host.has_breakpoint(registers.general.rip.wrapping_sub(1)) => {
+                registers.general.rip -= 1;
+                process.restore_trap_handler(tid)?;
+                return self.boundary_stop(index, registers);
             }
             ThreadStop::Signal(signal) => return self.pass_signal(index, signal, &registers),
             ThreadStop::Return if process.lacked_room(&registers.general) => {
@@ -89,6 +98,14 @@ impl Supervisor<'_> {
             self.cache.withdraw(process, thread.tid)?;
             signal = 0;
         } else if process.disposition(thread.tid, signal) == Disposition::Fatal {
+            if self.recording.journal.is_host() {
+                // A signal that strikes a runtime is for the agents to explain, since a kernel may have raised it.
+                return Err(RecordingEnd::FatalInRuntime {
+                    tid: thread.tid,
+                    signal,
+                    fault: thread.crash().map(Box::new),
+                });
+            }
             let mut fault = signals::blame(thread, &info);
             fault.detail = format!("It struck thread {} outside the recorded code.", thread.warp.ordinal());
             session.say(format!("{}. {}", fault.meaning, fault.detail));
@@ -100,9 +117,12 @@ impl Supervisor<'_> {
 
     /// Deals with a thread that stands at a breakpoint.
     fn trigger(&mut self, index: usize, registers: Registers) -> Supervised {
-        let (tid, options) = (self.threads[index].tid, &self.recording.session.options);
-        let hit = self.triggers.hit(&mut self.recording.process, options, registers.general.rip);
+        let tid = self.threads[index].tid;
+        let hit = self.triggers.hit(&mut self.recording, registers.general.rip);
         match hit {
+            Hit::Start { is_at_main } if self.recording.journal.is_host() => {
+                return self.begin_host(index, registers, is_at_main);
+            }
             Hit::Start { is_at_main } => return self.begin_everything(index, registers, is_at_main),
             Hit::ChosenCall => return self.begin_call(index, registers),
             Hit::LibrariesChanged => {
@@ -110,21 +130,31 @@ impl Supervisor<'_> {
             }
             Hit::OtherCall | Hit::Late => {}
         }
-        let process = &mut self.recording.process;
-        let stop = step_past_breakpoint(process, self.cache.get(), tid, &registers)?;
-        let ThreadStop::Signal(signal) = stop else { return self.handle(tid, stop) };
+        if !self.pass_breakpoint(index, &registers)? && matches!(hit, Hit::OtherCall) {
+            self.triggers.uncount_call();
+        }
+        Ok(())
+    }
+
+    /// Lets a thread at a breakpoint run on unrecorded. False if a signal came first, so that it will hit it again.
+    pub(super) fn pass_breakpoint(&mut self, index: usize, registers: &Registers) -> Supervised<bool> {
+        let (process, tid) = (&mut self.recording.process, self.threads[index].tid);
+        let stop = step_past_breakpoint(process, self.cache.get(), tid, registers)?;
+        let ThreadStop::Signal(signal) = stop else { return self.handle(tid, stop).map(|()| true) };
         process.restore_trap_block(tid)?;
         if signal == SIGTRAP {
             process.resume_natively(tid, 0);
-            return Ok(());
-        } else if matches!(hit, Hit::OtherCall) {
-            self.triggers.uncount_call();
+            return Ok(true);
         }
-        self.pass_signal(index, signal, &registers)
+        self.pass_signal(index, signal, registers).map(|()| false)
     }
 
     /// Starts or resumes the recording of a stopped thread. With `called`, it is at a function's first instruction.
-    fn begin(&mut self, index: usize, registers: Registers, called: bool) -> Supervised {
+    pub(super) fn begin(&mut self, index: usize, registers: Registers, called: bool) -> Supervised {
+        if self.recording.journal.is_host() && self.threads[index].stream.is_none() {
+            self.threads.renumber(index);
+            self.recording.journal.sink.host.add_thread(self.threads[index].tid as u32, self.threads[index].warp);
+        }
         self.schedule.refine(self.recording.journal.total);
         Ok(self.threads[index].begin(&mut self.recording, registers, called)?)
     }

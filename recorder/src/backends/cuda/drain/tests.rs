@@ -101,6 +101,7 @@ fn options(folder: &tempfile::TempDir) -> Options {
         until: None,
         writes: Vec::new(),
         paused: false,
+        host: false,
         last: None,
         max_size: 1 << 30,
         timeout: None,

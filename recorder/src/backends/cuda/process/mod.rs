@@ -207,6 +207,8 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
                 blame(self.sink, status, &suspects);
                 return Some(PLAIN);
             }
+            Notice::Caller { thread } => self.sink.host.set_caller(thread),
+            Notice::Returning {} => return Some(PLAIN),
             Notice::Starting {} => return Some(Order::Watch { settings: self.watcher.settings() }),
             Notice::Thunk { text } => {
                 let thunk = self.watcher.thunk(&text);

@@ -99,7 +99,9 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             pointers.chain(twin.variables.iter().map(|it| it.address)).collect(),
         );
         // Stamps order the launches of a context that overlap. Any other launch comes after all that went before it.
-        self.epoch = (context, if self.epoch.0 == context && is_overlapping { self.epoch.1 } else { launch.epoch });
+        // So does each launch under `--host`, where the host's call comes between.
+        let shares_epoch = self.epoch.0 == context && is_overlapping && !self.sink.host.is_on();
+        self.epoch = (context, if shares_epoch { self.epoch.1 } else { launch.epoch });
         let cluster = site.known_cluster(&twin.function);
         let cluster_blocks: u64 = cluster.iter().map(|length| u64::from(*length).max(1)).product();
         let reserved = if kernel.architecture >= 80 { RESERVED_SHARED } else { 0 };

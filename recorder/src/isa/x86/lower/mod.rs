@@ -54,6 +54,8 @@ pub enum Manner {
     /// By a single step, since it may move the thread to another stack.
     Switch,
     SystemCall,
+    /// It stands for a GPU runtime's code, which runs unrecorded.
+    Runtime,
 }
 
 /// How to record each execution of an instruction.

@@ -6,7 +6,12 @@ use iced_x86::{Instruction, Register};
 
 use super::{LOCKED, LoweredInstruction, Lowerer, Manner, Steps, WORD};
 use crate::isa::x86::probe::{MemorySpan, ProbeSource, ProbeTime, RecordField, Touch};
-use crate::isa::x86::registers::{self, RSP, UNKNOWN, slot_of};
+use crate::isa::x86::registers::{self, PRESERVED, RSP, UNKNOWN, slot_of};
+
+/// Where a function leaves its result, and where it finds its first arguments.
+const RESULTS: [Register; 4] = [Register::RAX, Register::RDX, Register::XMM0, Register::XMM1];
+const ARGUMENTS: [Register; 7] =
+    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9, Register::XMM0];
 
 /// A second meaning for an instruction, which gets an id of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +30,12 @@ pub enum Special {
     SignalReturn,
     /// Unrecorded code runs from this instruction on.
     Gap,
+    /// A GPU runtime returns to its caller.
+    RuntimeReturn,
+    /// The same, with no promise to have kept any register: after a callback, or by an exception.
+    RuntimeEscape,
+    /// A GPU runtime calls the user's code. The supervisor's `r11` is the base of the frame.
+    Callback,
 }
 
 impl Lowerer {
@@ -78,6 +89,22 @@ impl Lowerer {
                 steps.out.plan.entries.push(RecordField::Call { preserved, base });
             }
             Special::Gap => {}
+            Special::RuntimeReturn | Special::RuntimeEscape => {
+                let kept = if special == Special::RuntimeReturn { &PRESERVED[1..] } else { &[] };
+                let restored = PRESERVED.into_iter().filter(|register| !kept.contains(register));
+                steps.leave_runtime(restored.chain(RESULTS), kept);
+                let word = steps.probe(ProbeTime::After, ProbeSource::Register(Register::RSP));
+                steps.out.ops.push(Op::Unwind(RSP.into()));
+                steps.out.plan.entries.push(RecordField::Unwind { word, plus: 0 });
+            }
+            Special::Callback => {
+                let preserved = steps.probe_preserved(ProbeTime::After);
+                steps.leave_runtime(PRESERVED.into_iter().chain(ARGUMENTS), &[]);
+                let base = steps.probe(ProbeTime::After, ProbeSource::Register(Register::R11));
+                let frame = steps.value(Operation::Add, WORD, &[RSP.into(), Operand::Constant(8)]);
+                steps.out.ops.push(Op::Call(frame));
+                steps.out.plan.entries.push(RecordField::Call { preserved, base });
+            }
             Special::SignalReturn => {
                 steps.log_machine();
                 steps.out.ops.push(Op::Return);
@@ -110,6 +137,15 @@ impl Steps<'_> {
         self.log_all_flags();
         self.log_segment_bases();
         self.feed_extended(Self::log);
+    }
+
+    /// Logs some registers that unrecorded code has set, and forgets the other general ones that it has not `kept`.
+    /// A new chunk must follow, whose opening has them all.
+    fn leave_runtime(&mut self, logged: impl Iterator<Item = Register>, kept: &[Register]) {
+        let logged: Vec<_> = logged.collect();
+        let lost = registers::general().filter(|register| !kept.contains(register) && !logged.contains(register));
+        self.out.ops.extend(lost.map(|register| Op::Forget(slot_of(register))));
+        logged.into_iter().for_each(|register| self.feed(register, Self::log));
     }
 
     pub(super) fn system_call(&mut self) {

@@ -45,7 +45,7 @@ use std::ops::ControlFlow;
 
 pub(crate) use endings::intended;
 pub use findings::{Finding, Kind, UnknownKind, Witness};
-use gtrace_format::model::{Event, EventKind, Space, Stamp};
+use gtrace_format::model::{Event, EventKind, LaunchNumber, Space, Stamp};
 use gtrace_format::{Result, Trace};
 pub use report::Report;
 
@@ -104,6 +104,7 @@ fn host_events(trace: &Trace, coverage: &Coverage) -> Vec<Event> {
     });
     let mut events: Vec<_> =
         trace.events.iter().copied().filter(|event| event.kind != EventKind::Spared).chain(anywhere).collect();
+    events.retain(|event| event.launch != LaunchNumber::HOST);
     events.sort_by_key(|event| (event.launch, event.stamp));
     events.reverse();
     events
@@ -120,6 +121,7 @@ fn blind_spots(timeline: &Timeline) -> Vec<&'static str> {
     let spots = [
         (lacks_allocations, "the debugger backend records no allocations, so only an overrun that faults is found"),
         (may_overlap, "some launches may have overlapped, and races between launches are not looked for"),
+        (timeline.trace().has_host(), "the host's threads are checked only for crashes and for races with the device"),
     ];
     spots.into_iter().filter_map(|(applies, sentence)| applies.then_some(sentence)).collect()
 }
@@ -156,11 +158,12 @@ fn check_in_parts(timeline: &Timeline, least_part: u64, tell: Tell) -> Result<Ch
         checker.stragglers.report(checker.moment, &mut checker.shared.findings);
     }
     let unseen_races = streams::find_races(timeline, &coverage, &lines, &mut checker.shared.findings)?;
+    streams::find_host_races(timeline, &lines, &mut checker.shared.findings)?;
     faults::note_endings(timeline, &lines, &mut checker.shared.findings);
     let findings = checker.shared.findings.into_sorted();
     let mut blind_spots = blind_spots(timeline);
     blind_spots.extend(unseen_races);
-    if swept.is_break() || !trace.overlaps.is_empty() && timeline.poll().is_err() {
+    if swept.is_break() || !(trace.overlaps.is_empty() && trace.host_calls.is_empty()) && timeline.poll().is_err() {
         coverage.hidden = Some(NOT_ALL_CHECKED.to_owned());
         blind_spots.insert(0, "the check was interrupted, so the rest of the trace was not looked at");
     }

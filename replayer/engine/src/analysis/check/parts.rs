@@ -45,6 +45,8 @@ pub fn size_of_frames(trace: &Trace, frames: &[FrameId]) -> u64 {
 pub fn stages(trace: &Trace) -> Vec<Stage> {
     let mut frames_by_launch = BTreeMap::<LaunchNumber, Vec<FrameId>>::new();
     trace.frame_ids().for_each(|frame| frames_by_launch.entry(trace.summary(frame).launch).or_default().push(frame));
+    // Runtimes allocate, write and lock unseen among the host's threads, which would mislead these detectors.
+    frames_by_launch.remove(&LaunchNumber::HOST);
     let with_times = |(number, frames): (LaunchNumber, Vec<FrameId>)| {
         let (epoch, summaries) = (trace.launches[&number].epoch, || frames.iter().map(|frame| trace.summary(*frame)));
         let first = summaries().map(|summary| summary.first_stamp).min().unwrap_or_default();

@@ -52,6 +52,8 @@ pub enum End {
     SlicedAway(LaunchNumber),
     /// `-depth` stops here.
     Depth,
+    /// A GPU runtime or a system call wrote it, in a trace that has the host's threads.
+    Runtime,
     /// A loop goes further back than was followed.
     Folded,
     /// The line loads from global memory more often than is followed.
@@ -77,6 +79,7 @@ impl End {
             {
                 Self::SlicedAway(launch)
             }
+            Cause::HostWrite | Cause::Exposed | Cause::Copy(_) if trace.has_host() => Self::Runtime,
             Cause::HostWrite | Cause::Exposed if trace.launches.values().next().is_some_and(|first| first.native) => {
                 Self::Unseen
             }
@@ -99,6 +102,7 @@ impl fmt::Display for End {
             Self::BulkCopy => write!(out, "asynchronous bulk copy"),
             Self::Initial => write!(out, "host copy, or initial value"),
             Self::Unseen => write!(out, "a new mapping, or unrecorded code"),
+            Self::Runtime => write!(out, "written by unrecorded code"),
             Self::Machine => write!(out, "from the system"),
             Self::Memory(Cause::NeverWritten) => write!(out, "never written"),
             Self::Memory(Cause::BeforeRecording) => write!(out, "set before the recording"),

@@ -1,17 +1,21 @@
 //! What happens to global memory outside the recorded streams: snapshots, and the writers that make knowledge stale.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use gtrace_format::Trace;
 use gtrace_format::model::{
-    AllocationKind, Ending, Event, EventKind, LaunchNumber, Snapshot, Space, Stamp, Step, WarpIndex,
+    AllocationKind, Ending, Endpoint, Event, EventKind, LaunchNumber, Snapshot, Space, Stamp, Step, Transfer,
+    WarpIndex, Work,
 };
 
 use super::merged;
 use crate::timeline::{Moment, Recorded, WarpId};
 
+/// All that a kernel can reach. In a trace with the host's threads, that is only the device's allocations.
 const EVERYWHERE: Range<u64> = 0..u64::MAX;
+/// All that the host's threads can reach.
+const WHOLE_PROCESS: Range<u64> = 1..u64::MAX;
 
 /// Why the trace cannot name the instruction that wrote some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,8 +93,12 @@ impl TimedChange {
     }
 }
 
-/// The last moment before the start of a launch.
+/// The last moment before the start of a launch, or before a stamp of the host's.
 fn just_before(start: Moment) -> Option<Moment> {
+    if start.warp.launch == LaunchNumber::HOST {
+        let (stamp, warp) = (start.stamp.saturating_sub(1), WarpId { index: WarpIndex::MAX, ..start.warp });
+        return Some(Moment { stamp, warp, step: Step::MAX, ..start });
+    }
     let warp = WarpId { launch: start.warp.launch.previous()?, index: WarpIndex::MAX };
     Some(Moment { warp, step: Step::MAX, ..start })
 }
@@ -119,6 +127,16 @@ pub(super) struct Host {
     starts: Vec<Moment>,
     /// By launch and stamp, the memory whose last writer a slice holds.
     spared: BTreeMap<(LaunchNumber, Stamp), Vec<Range<u64>>>,
+    /// In a trace with the host's threads, all that has ever been allocated for the device, in order.
+    device: Option<Vec<Range<u64>>>,
+}
+
+/// Where and when a copy found its source.
+pub(super) struct CopySource {
+    pub range: Range<u64>,
+    pub moment: Moment,
+    /// Whether the bytes need not bear it out: a recorded thread asked for it, and nothing could write after it.
+    pub is_certain: bool,
 }
 
 pub(in crate::timeline) fn overlap<T: Ord>(a: &Range<T>, b: &Range<T>) -> bool {
@@ -171,10 +189,49 @@ fn starts_whole(trace: &Trace, recorded: &Recorded) -> bool {
     has_heads && (launch.native || (stopped && has_warps()))
 }
 
+fn address((Endpoint::Host(address) | Endpoint::Device(address)): Endpoint) -> u64 {
+    address
+}
+
+/// Whether a transfer only hands over a buffer that lies in the host's own memory.
+fn is_in_place(transfer: &Transfer) -> bool {
+    transfer.from.map(address) == Some(address(transfer.to))
+}
+
+/// What the transfers that the host's threads asked for do to memory, each at its call.
+fn transfer_marks(trace: &Trace) -> impl Iterator<Item = TimedChange> {
+    trace.host_calls.iter().filter_map(move |call| {
+        let Work::Transfer(id) = call.work else { return None };
+        let transfer = &trace.transfers[trace.transfers.binary_search_by_key(&id, |transfer| transfer.id).ok()?];
+        let to = address(transfer.to);
+        let cause = transfer.from.map_or(Cause::HostWrite, |from| Cause::Copy(Some(address(from).wrapping_sub(to))));
+        let range = to..to.saturating_add(transfer.size);
+        let change = HostChange::Stale(if is_in_place(transfer) { Cause::Exposed } else { cause });
+        Some(TimedChange { moment: Moment::of_host(call.stamp), range, change })
+    })
+}
+
+/// What the launches whose stores the trace lacks do to memory, as the host's threads see it: each in its own epoch.
+fn launch_marks(trace: &Trace, recorded: &BTreeMap<LaunchNumber, Recorded>) -> impl Iterator<Item = TimedChange> {
+    trace.numbered_launches().filter_map(|launch| {
+        let cause = match trace.launch_ends.get(&launch.number) {
+            _ if !recorded.contains_key(&launch.number) => Cause::UnrecordedLaunch(launch.number),
+            Some(end) if end.complete => return None,
+            _ => Cause::IncompleteLaunch(launch.number),
+        };
+        let moment = Moment::new(launch, Stamp::MAX, WarpIndex::MAX, Step::MAX);
+        Some(TimedChange { moment, range: EVERYWHERE, change: HostChange::Stale(cause) })
+    })
+}
+
 impl Host {
     pub fn new(trace: &Trace, recorded: &BTreeMap<LaunchNumber, Recorded>) -> Self {
         // What the host did before a launch that has no streams shows at the next that has some.
+        let has_host = recorded.contains_key(&LaunchNumber::HOST);
         let moment = |launch: LaunchNumber, stamp: Stamp| {
+            if launch == LaunchNumber::HOST {
+                return has_host.then(|| Moment::of_host(stamp));
+            }
             let (number, next) = recorded.range(launch..).next()?;
             Some(if *number == launch {
                 Moment { stamp: stamp.max(next.start.stamp), ..next.start }
@@ -188,10 +245,18 @@ impl Host {
         let (mut visible, mut live) = (Vec::<(Range<u64>, Range<Moment>)>::new(), BTreeMap::new());
         let (mut spared, mut mapped) = (BTreeMap::<_, Vec<_>>::new(), Mapped::default());
         let mut exposed = Vec::new();
-        for event in &trace.events {
-            let Some(moment) = moment(event.launch, event.stamp) else { continue };
-            let range = event.address..event.address.saturating_add(event.size);
-            let Some(cause) = Cause::of_event(event) else {
+        let mut device = Vec::new();
+        let in_place = trace.transfers.iter().filter(|transfer| has_host && is_in_place(transfer));
+        let in_place = BTreeSet::from_iter(in_place.map(|transfer| (address(transfer.to), transfer.size)));
+        for (row, event) in trace.events.iter().enumerate() {
+            let on_host = trace.event_stamps.get(&row).filter(|_| has_host).map(|stamp| Moment::of_host(*stamp));
+            let Some(moment) = moment(event.launch, event.stamp).into_iter().chain(on_host).min() else { continue };
+            let mut range = event.address..event.address.saturating_add(event.size);
+            if event.launch == LaunchNumber::HOST && range == EVERYWHERE {
+                range = WHOLE_PROCESS;
+            }
+            device.extend(matches!(event.kind, EventKind::Allocate(_)).then(|| range.clone()));
+            let Some(mut cause) = Cause::of_event(event) else {
                 if event.kind == EventKind::Spared {
                     spared.entry((event.launch, event.stamp)).or_default().push(range);
                 }
@@ -205,6 +270,12 @@ impl Host {
                     marks.extend(fresh.map(|range| ((event.launch, 1), TimedChange { moment, range, change })));
                     continue;
                 }
+                // The trace has the host's stores to it, which may be older than the allocation and may outlive it.
+                EventKind::Allocate(AllocationKind::HostVisible) if has_host => {
+                    live.insert(event.address, 0);
+                    continue;
+                }
+                EventKind::Free if has_host && live.remove(&event.address).is_some() => cause = Cause::Exposed,
                 EventKind::Allocate(AllocationKind::HostVisible) => {
                     live.insert(event.address, visible.len());
                     visible.push((range.clone(), moment..Moment::MAX));
@@ -213,30 +284,45 @@ impl Host {
                     live.remove(&event.address).into_iter().for_each(|index| visible[index].1.end = moment);
                     mapped.remove(&range);
                 }
-                EventKind::ExposedSince(stamp) => exposed.push((range.clone(), Moment { stamp, ..moment }..moment)),
+                EventKind::Write if in_place.contains(&(event.address, event.size)) => cause = Cause::Exposed,
+                EventKind::ExposedSince(stamp) => exposed.push((range.clone(), moment.restamped(stamp)..moment)),
                 _ => {}
             }
             let rank = if event.stamp > Stamp::START && event.stamp < moment.stamp { 3 } else { 1 };
             marks.push(((event.launch, rank), TimedChange { moment, range, change: HostChange::Stale(cause) }));
         }
         let mut previous: Option<LaunchNumber> = None;
-        for (&number, launch) in recorded {
+        for (&number, launch) in recorded.range(LaunchNumber::FIRST..) {
             let mut stale = |order, cause| {
                 marks.push((
                     order,
                     TimedChange { moment: launch.start, range: EVERYWHERE, change: HostChange::Stale(cause) },
                 ));
             };
-            if let Some(cut) = previous.filter(|cut| !trace.launch_ends.get(cut).is_some_and(|end| end.complete)) {
+            let is_marked = |launch: &LaunchNumber| has_host && trace.launches.contains_key(launch);
+            let is_complete = |launch: &LaunchNumber| trace.launch_ends.get(launch).is_some_and(|end| end.complete);
+            if let Some(cut) = previous.filter(|cut| !is_complete(cut) && !is_marked(cut)) {
                 stale((cut, 3), Cause::IncompleteLaunch(cut));
             }
-            if let Some(before) = number.previous().filter(|before| *before > previous.unwrap_or(LaunchNumber::MIN)) {
+            let before = number.previous().filter(|before| *before > previous.unwrap_or(LaunchNumber::MIN));
+            if let Some(before) = before.filter(|before| !is_marked(before)) {
                 stale((before, 3), Cause::UnrecordedLaunch(before));
             }
             if !starts_whole(trace, launch) {
                 stale((number, 3), Cause::IncompleteLaunch(number));
             }
             previous = Some(number);
+        }
+        if let Some(host) = recorded.get(&LaunchNumber::HOST) {
+            // A slice may lack the start of the host's threads.
+            let cause = HostChange::Stale(Cause::IncompleteLaunch(LaunchNumber::HOST));
+            let cut = (!starts_whole(trace, host)).then_some(TimedChange {
+                moment: host.start,
+                range: WHOLE_PROCESS,
+                change: cause,
+            });
+            let own = transfer_marks(trace).chain(launch_marks(trace, recorded)).chain(cut);
+            marks.extend(own.map(|mark| ((LaunchNumber::MAX, 3), mark)));
         }
         for (index, snapshot) in trace.snapshots.iter().enumerate().filter(|(_, taken)| taken.space == Space::Global) {
             let Some(moment) = moment(snapshot.launch, snapshot.stamp) else { continue };
@@ -246,26 +332,53 @@ impl Host {
         marks.sort_by_key(|(order, mark)| (mark.moment, *order));
         let mut starts: Vec<_> = recorded.values().map(|launch| launch.start).collect();
         starts.sort_unstable();
-        Self { marks: marks.into_iter().map(|(_, mark)| mark).collect(), visible, exposed, starts, spared }
+        let (marks, device) = (marks.into_iter().map(|(_, mark)| mark).collect(), has_host.then(|| merged(device)));
+        Self { marks, visible, exposed, starts, spared, device }
+    }
+
+    /// The first of the device's allocations that ends after an address. With no host threads, all memory is one.
+    fn device_from(&self, address: u64) -> Option<&Range<u64>> {
+        let Some(device) = &self.device else { return Some(&EVERYWHERE) };
+        device.get(device.partition_point(|allocation| allocation.end <= address))
+    }
+
+    /// Whether a mark bears on any byte of a range.
+    fn touches(&self, mark: &TimedChange, range: &Range<u64>) -> bool {
+        let marked = if mark.range == EVERYWHERE { self.device_from(range.start) } else { Some(&mark.range) };
+        marked.is_some_and(|marked| overlap(marked, range))
+    }
+
+    /// The moments in a window at which the host's unrecorded code wrote to a range, with how it did, earliest first.
+    pub fn host_writes(
+        &self,
+        range: &Range<u64>,
+        window: &Range<Moment>,
+    ) -> impl DoubleEndedIterator<Item = (Moment, Cause)> {
+        let until = |moment: Moment| self.marks.partition_point(|mark| mark.moment <= moment);
+        let marks = self.marks.get(until(window.start)..until(window.end)).filter(|_| self.device.is_some());
+        marks.into_iter().flatten().filter_map(move |mark| match mark.change {
+            HostChange::Stale(cause) if mark.moment.warp.launch == LaunchNumber::HOST && self.touches(mark, range) => {
+                Some((mark.moment, cause))
+            }
+            _ => None,
+        })
     }
 
     /// Whether something that the trace does not hold is likely to have written some memory within a window.
     pub fn is_written(&self, range: &Range<u64>, window: Range<Moment>) -> bool {
         let later = &self.marks[self.marks.partition_point(|mark| mark.moment <= window.start)..];
         let writes = |mark: &TimedChange| matches!(mark.change, HostChange::Stale(cause) if !cause.is_mere_chance());
-        later
-            .iter()
-            .take_while(|mark| mark.moment <= window.end)
-            .any(|mark| writes(mark) && overlap(&mark.range, range))
+        later.iter().take_while(|mark| mark.moment <= window.end).any(|mark| writes(mark) && self.touches(mark, range))
     }
 
     /// Where the copy that last wrote all of a range took it from, and a moment at which the source was as it found it.
-    pub fn source(&self, range: &Range<u64>, now: Moment) -> Option<(Range<u64>, Moment)> {
-        let (mut range, mut made) = (range.clone(), None);
+    pub fn source(&self, range: &Range<u64>, now: Moment) -> Option<CopySource> {
+        let (mut range, mut made, mut is_certain) = (range.clone(), None, self.device.is_some());
         for mark in self.marks[..self.marks.partition_point(|mark| mark.moment <= now)].iter().rev() {
             match mark.change {
                 _ if made.is_some_and(|made| mark.moment < made) => break,
-                _ if !overlap(&mark.range, &range) => {}
+                _ if !self.touches(mark, &range) => {}
+                HostChange::Stale(Cause::Exposed) if self.device.is_some() => is_certain = false,
                 HostChange::Snapshot(_) => {}
                 HostChange::Stale(Cause::Copy(Some(shift)))
                     if mark.range.start <= range.start && range.end <= mark.range.end =>
@@ -276,7 +389,11 @@ impl Host {
             }
         }
         let made = made.filter(|_| !range.is_empty())?;
-        Some((range, just_before(made)?))
+        Some(CopySource {
+            range,
+            moment: just_before(made)?,
+            is_certain: is_certain && made.warp.launch == LaunchNumber::HOST,
+        })
     }
 
     /// From the latest start of a launch at or before a moment, to the last moment before the next start.
@@ -294,7 +411,7 @@ impl Host {
         window: Range<Moment>,
     ) -> Vec<(Moment, &'t Snapshot)> {
         let past = self.marks[..self.marks.partition_point(|mark| mark.moment <= window.end)].iter().rev();
-        let marks = past.take_while(|mark| mark.moment >= window.start).filter(|mark| overlap(&mark.range, range));
+        let marks = past.take_while(|mark| mark.moment >= window.start).filter(|mark| self.touches(mark, range));
         let mut snapshots: Vec<_> = marks.map_while(|mark| mark.snapshot(trace)).collect();
         snapshots.reverse();
         snapshots
@@ -310,7 +427,7 @@ impl Host {
     pub fn is_quiet(&self, range: &Range<u64>, window: &Range<Moment>) -> bool {
         let later = &self.marks[self.marks.partition_point(|mark| mark.moment <= window.start)..];
         let next_launch = self.starts.get(self.starts.partition_point(|start| *start <= window.start));
-        !later.iter().take_while(|mark| mark.moment <= window.end).any(|mark| overlap(&mark.range, range))
+        !later.iter().take_while(|mark| mark.moment <= window.end).any(|mark| self.touches(mark, range))
             && !self
                 .exposed
                 .iter()
@@ -322,6 +439,7 @@ impl Host {
     pub fn era<'t>(&self, trace: &'t Trace, mut range: Range<u64>, now: Moment, snapshots: bool) -> Era<'t> {
         let mut spared = self.spared.get(&(now.warp.launch, now.stamp)).into_iter().flatten();
         let is_spared = spared.any(|spared| spared.start <= range.start && range.end <= spared.end);
+        let reached = self.device_from(range.start).cloned().unwrap_or_default();
         // Whether a mark covers the first byte. The range shrinks until the same is true of all its bytes.
         let mut covers = |marked: &Range<u64>| {
             let covers = marked.contains(&range.start);
@@ -332,7 +450,7 @@ impl Host {
         };
         let mut counts = |mark: &&TimedChange| {
             let is_writer = matches!(mark.change, HostChange::Stale(cause) if !(is_spared && cause.is_missing_code()));
-            (snapshots || is_writer) && covers(&mark.range)
+            (snapshots || is_writer) && covers(if mark.range == EVERYWHERE { &reached } else { &mark.range })
         };
         let (earlier, later) = self.marks.split_at(self.marks.partition_point(|mark| mark.moment <= now));
         let (last, next) = (earlier.iter().rev().find(&mut counts), later.iter().find(&mut counts));

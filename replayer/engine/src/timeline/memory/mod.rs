@@ -248,6 +248,15 @@ impl Timeline {
         Ok(())
     }
 
+    /// The moments in a window at which the host's unrecorded code wrote to a range, with how it did, earliest first.
+    pub(super) fn host_marks(
+        &self,
+        range: &Range<u64>,
+        window: &Range<Moment>,
+    ) -> impl DoubleEndedIterator<Item = (Moment, Cause)> {
+        self.memory.host.host_writes(range, window)
+    }
+
     fn is_complete(&self, launch: LaunchNumber) -> bool {
         self.trace.launch_ends.get(&launch).is_some_and(|end| end.complete)
     }

@@ -234,7 +234,7 @@ impl PageLog {
     }
 
     fn moment(&self, entry: &LoggedAccess) -> Moment {
-        Moment { stamp: entry.stamp, step: self.start.step + u64::from(entry.step), ..self.start }
+        Moment { step: self.start.step + u64::from(entry.step), ..self.start }.restamped(entry.stamp)
     }
 
     /// The shapes that overlap a range of a lane's memory, or of lane 0 if it is not local, and where their entries are.

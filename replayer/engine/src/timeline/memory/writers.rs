@@ -51,23 +51,39 @@ impl Timeline {
     }
 
     /// Whether a range of global memory is known to hold what was at some address at another moment.
-    pub(crate) fn holds_the_same(
-        &self,
-        range: &Range<u64>,
-        now: Moment,
-        (address, then): (u64, Moment),
-    ) -> Result<bool> {
+    pub(crate) fn holds_the_same(&self, range: &Range<u64>, now: Moment, other: (u64, Moment)) -> Result<bool> {
+        let [left, found] = self.both(range, now, other)?;
+        Ok(left == found && !found.contains(&Byte::Unavailable))
+    }
+
+    /// What was at some address at another moment, and what a range of global memory holds now.
+    fn both(&self, range: &Range<u64>, now: Moment, (address, then): (u64, Moment)) -> Result<[Vec<Byte>; 2]> {
         let size = (range.end - range.start) as usize;
         let (mut left, mut found) = (vec![Byte::Unavailable; size], vec![Byte::Unavailable; size]);
         self.read(Owner::Global, address, then, &mut left)?;
         self.read(Owner::Global, range.start, now, &mut found)?;
-        Ok(left == found && !found.contains(&Byte::Unavailable))
+        Ok([left, found])
     }
 
     /// For global memory whose writer is a [`Cause::Copy`], where and when that found it, if the bytes bear that out.
     pub fn copied_from(&self, range: &Range<u64>, now: Moment) -> Result<Option<(u64, Moment)>> {
-        let Some((source, then)) = self.memory.host.source(range, now) else { return Ok(None) };
-        Ok(self.holds_the_same(range, now, (source.start, then))?.then_some((source.start, then)))
+        let Some(source) = self.memory.host.source(range, now) else { return Ok(None) };
+        let from = (source.range.start, source.moment);
+        let [left, found] = self.both(range, now, from)?;
+        let is_known = |byte: &Byte| *byte != Byte::Unavailable;
+        let agrees = |(left, found): (&Byte, &Byte)| {
+            if is_known(left) && is_known(found) { left == found } else { source.is_certain }
+        };
+        Ok(left.iter().zip(&found).all(agrees).then_some(from))
+    }
+
+    /// What last wrote an era's memory, if no recorded store did. A copy outlasts a runtime's mere chance to write.
+    fn cause_of(&self, owner: Owner, era: &Era, now: Moment) -> Result<Cause> {
+        let cause = era.opening.err().unwrap_or(Cause::BeforeRecording);
+        let may_be_copy = cause == Cause::Exposed && owner == Owner::Global && self.trace.has_host();
+        let is_short = era.range.end - era.range.start <= MAX_WEIGHED_BYTES;
+        let source = if may_be_copy && is_short { self.copied_from(&era.range, now)? } else { None };
+        Ok(source.map_or(cause, |(from, _)| Cause::Copy(Some(from.wrapping_sub(era.range.start)))))
     }
 
     /// What last wrote any byte of a range before the instruction at `now`.
@@ -83,7 +99,7 @@ impl Timeline {
             };
             let found = match store {
                 Some(store) => (store.moment.after(), LastWriter::Store(store)),
-                None => (era.window.start, LastWriter::Unknown(era.opening.err().unwrap_or(Cause::BeforeRecording))),
+                None => (era.window.start, LastWriter::Unknown(self.cause_of(owner, &era, now)?)),
             };
             latest = if found.0 >= latest.0 { found } else { latest };
             address = era.range.end;

@@ -65,7 +65,7 @@ fn use_of(program: &Program, event: &MemoryEvent) -> Option<Use> {
 }
 
 /// Hands each access of global memory to a function.
-struct GlobalAccesses<F>(F);
+pub struct GlobalAccesses<F>(pub F);
 
 impl<F: FnMut(&MemoryEvent)> Observer for GlobalAccesses<F> {
     fn wants(&mut self, _: AccessKind, space: Space, _: u64, _: u64) -> bool {

@@ -4,6 +4,7 @@
 //! commands, and not with the number of pairs.
 
 mod footprint;
+mod host;
 mod report;
 mod spans;
 
@@ -15,6 +16,7 @@ use gtrace_format::{Result, Trace};
 use rustc_hash::FxHashMap;
 
 use self::footprint::{Footprint, RecordedAccesses, Use, has_atomics};
+pub use self::host::find_host_races;
 use self::report::{Races, Side};
 use self::spans::SpanMap;
 use super::findings::Findings;

@@ -5,6 +5,7 @@ mod conditions;
 mod fields;
 mod fragments;
 mod groups;
+mod host_calls;
 mod inputs;
 mod nans;
 mod next;

@@ -56,12 +56,14 @@ impl Search<'_> {
                 self.end(&want.path, End::Race);
                 return Ok(());
             }
-            LastWriter::Unknown(Cause::Copy(_))
+            LastWriter::Unknown(cause @ Cause::Copy(_))
                 if let Some((source, then)) = self.timeline.copied_from(&(start..end), now)? =>
             {
                 let first = source.wrapping_sub(start - range.start);
                 let holder = Holder::Memory(owner, first..first.saturating_add(range.end - range.start), then);
-                self.push(Want { holder, path: want.path.clone(), ..*want });
+                if let Some(path) = self.through_host_call(want, cause, (owner, &(start..end)), now)? {
+                    self.push(Want { holder, path, ..*want });
+                }
                 return Ok(());
             }
             LastWriter::Unknown(cause) => {
@@ -71,7 +73,9 @@ impl Search<'_> {
                 {
                     return Ok(());
                 }
-                self.end(&want.path, self.cause(cause));
+                if let Some(path) = self.through_host_call(want, cause, (owner, &(start..end)), now)? {
+                    self.end(&path, self.cause(cause));
+                }
                 return Ok(());
             }
         };
