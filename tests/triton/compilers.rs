@@ -33,7 +33,12 @@ fn finds_the_variables(python: &str) {
         &format!(r"^loops total:{} \[128\] registers$", variables("halve")),
         &format!(r"^loops total:{} \[128\] registers$", variables("static")),
         "^unrolled copies: 0 1 2$",
+        // The compiler merges the two selections, and only the outer one has that result.
+        "^selections tiles in the same registers: 0$",
+        r"^selections outer:\d+ \[128\] ",
         "^other code: .*Triton made other code",
+        "^generated steps: 10 11 12$",
+        r"^generated tmp1:11 \[128\] registers$",
     ]);
 }
 

@@ -9,6 +9,7 @@ import json
 import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import triton
 from triton.backends.compiler import GPUTarget
@@ -23,7 +24,22 @@ KERNELS = [
     ("triton_variables", "kinds", "*fp32 *fp64 i32 fp32", {"MODE": "fast", "ROWS": 16}, 4),
     ("triton_variables", "loops", "*fp32 *fp64 i32 i32", {"WIDTH": 128}, 4),
     ("triton_variables", "unrolled", "*fp32 *fp64", {"WIDTH": 128}, 4),
+    ("triton_idioms", "selections", "*fp32 *fp32", {"WIDTH": 128}, 4),
 ]
+# A module in the form that Inductor writes. Its first call and its first decorator must never run.
+GENERATED = """import triton
+import triton.language as tl
+triton_helpers.set_driver_to_gpu()
+
+@triton_heuristics.pointwise(
+    filename=__file__,
+)
+@triton.jit
+def generated(in_out_ptr0, XBLOCK: tl.constexpr):
+    tmp0 = tl.load(in_out_ptr0 + tl.arange(0, XBLOCK))
+    tmp1 = tl.exp2(tmp0)
+    tl.store(in_out_ptr0 + tl.arange(0, XBLOCK), tmp1)
+"""
 
 
 class Agent:
@@ -62,6 +78,8 @@ def report(name, answer):
     print(name, "steps:", *sorted({statements[answer["places"][step]]["line"] for step in answer["steps"]}))
     print(name, "copies:", *sorted({copy["ordinal"] for copy in answer["copies"]}))
     holds = [post["sign"]["Hold"] for post in answer["signposts"] if "Hold" in post["sign"]]
+    registers = [json.dumps(hold["cells"]) for hold in holds]
+    print(name, "tiles in the same registers:", len(registers) - len(set(registers)))
     held = {hold["tile"] for hold in holds if all(hold["cells"])}
     for statement in statements:
         for variable in statement["variables"] if statement["previous"] is not None else []:
@@ -73,6 +91,28 @@ def report(name, answer):
                 )
 
 
+def answer_for(ptx):
+    if agent.problem:
+        sys.exit(agent.problem)
+    slots = {register: register for register in re.findall(r"%(\w+)", ptx)}
+    question = {"request": agent.request, "ptx": ptx, "slots": slots, "parameter_offsets": list(range(0, 64, 8))}
+    return json.loads(json.dumps(serve.describe(question)))
+
+
+def describe_generated():
+    """The agent gets what Inductor's workers send back, and the module's file is gone when the recorder asks."""
+    file, meta = Path("inductor.py").resolve(), {"constants": {"XBLOCK": 128}, "configs": [{}]}
+    meta["signature"] = {"in_out_ptr0": "*fp32", "XBLOCK": "constexpr"}
+    file.write_text(GENERATED)
+    function = importlib.import_module("generated").function_of(str(file), GENERATED, "generated")
+    source = triton.compiler.ASTSource(function, meta["signature"], meta["constants"])
+    kernel = triton.compile(source, GPUTarget("cuda", 90, 32), {"enable_fp_fusion": True})
+    tuner = SimpleNamespace(filename=str(file), fn=SimpleNamespace(__name__="generated"))
+    triton_names.describe_generated(tuner, SimpleNamespace(kernel=kernel, compile_meta=meta))
+    file.unlink()
+    report("generated", answer_for(kernel.asm["ptx"])["Ok"])
+
+
 triton_names.agent = agent = Agent()
 for program, name, *rest in KERNELS:
     kernel = compile_kernel(program, name, *rest)
@@ -80,11 +120,7 @@ for program, name, *rest in KERNELS:
     if sys.argv[2:]:
         triton.__version__ = sys.argv[2]
     triton_names.describe_compiled(kernel)
-    if agent.problem:
-        sys.exit(agent.problem)
-    slots = {register: register for register in re.findall(r"%(\w+)", ptx)}
-    question = {"request": agent.request, "ptx": ptx, "slots": slots, "parameter_offsets": list(range(0, 64, 8))}
-    answer = json.loads(json.dumps(serve.describe(question)))
-    report(name, answer["Ok"])
+    report(name, answer_for(ptx)["Ok"])
     assert cache() == before and agent.cubin == kernel.kernel
-print("other code:", serve.describe(question | {"ptx": ptx.replace("%tid.x", "%tid.y")}))
+print("other code:", answer_for(ptx.replace("%tid.x", "%tid.y")))
+describe_generated()
