@@ -1,5 +1,6 @@
 //! The committed traces. Their programs' inputs are exact, so the tests work out what each tile must be.
 
+mod damage;
 mod stepping;
 mod values;
 

@@ -11,13 +11,14 @@ mod sources;
 use std::sync::Arc;
 
 use gtrace_format::model::{Formula, InstructionId, Launch, Statement, Step, TileId, Tiles, WarpIndex};
+use rustc_hash::FxHashSet;
 
 use self::passes::{Iteration, Passes};
 pub(super) use self::sources::ElementSource;
 use crate::timeline::{Cache, LaneId, Result, Timeline, WarpId};
 use crate::values::{MaybeElement, Missing};
 
-/// The most tiles that may wait for others. Only the formulas of a damaged trace go round in a circle.
+/// The most tiles that may wait for others.
 const MAX_WAITING: usize = 1 << 22;
 
 type Elements = Arc<Vec<MaybeElement>>;
@@ -120,7 +121,7 @@ impl Block<'_> {
 
     /// Formulas may lead back through every iteration of a loop, so this keeps its own stack.
     fn elements(&self, wanted: Instance) -> Result<Elements> {
-        let mut waiting = vec![wanted];
+        let (mut waiting, mut begun) = (vec![wanted], FxHashSet::from_iter([wanted]));
         while let Some(&instance) = waiting.last().filter(|_| waiting.len() < MAX_WAITING) {
             self.timeline.poll()?;
             let elements = match self.cached(instance) {
@@ -130,6 +131,8 @@ impl Block<'_> {
                         let bytes = size_of_val(&elements[..]);
                         self.cache.elements.insert((self.first_warp(), instance), elements, bytes)
                     }
+                    // Only the formulas of a damaged trace go round in a circle.
+                    Err(input) if !begun.insert(input) => break,
                     Err(input) => {
                         waiting.push(input);
                         continue;
@@ -137,6 +140,7 @@ impl Block<'_> {
                 },
             };
             waiting.pop();
+            begun.remove(&instance);
             if waiting.is_empty() {
                 return Ok(elements);
             }
