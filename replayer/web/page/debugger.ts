@@ -49,8 +49,8 @@ export class Debugger implements Controls {
   act(action: Action): void {
     this.isUntouched = false;
     this.run(async () => {
-      await this.perform(action);
-      await this.refresh();
+      // The worker answers in order, and so goes on to the panes' questions while the prompt is drawn.
+      await Promise.all([this.perform(action), this.refresh()]);
       if (this.address) {
         this.addressBar.push(this.address);
       }
@@ -88,10 +88,11 @@ export class Debugger implements Controls {
 
   /** Takes an action, shows it at the prompt, and tells whether it succeeded. */
   private async perform(action: Action): Promise<boolean> {
+    const acted = this.session.act(action);
     if ("line" in action) {
       this.panes.prompt.echo(action.line);
     }
-    const outcome = await this.session.act(action);
+    const outcome = await acted;
     this.panes.prompt.showOutcome(outcome);
     return outcome.error === null;
   }
@@ -183,11 +184,15 @@ export class Debugger implements Controls {
 
   private async refresh(): Promise<void> {
     if (this.hasThreads) {
-      const state = await this.session.ask("state", {});
-      this.address = { position: state.position, frame: state.frame };
-      await this.panes.show(this.session.ask, state);
-      this.toolbar.showPosition(state.position);
+      await Promise.all([this.showState(), this.panes.followThreads(this.session.ask)]);
     }
+  }
+
+  private async showState(): Promise<void> {
+    const state = await this.session.ask("state", {});
+    this.address = { position: state.position, frame: state.frame };
+    await this.panes.show(this.session.ask, state);
+    this.toolbar.showPosition(state.position);
   }
 
   /** Shows a place that the user did not choose, and so adds nothing to the history. */

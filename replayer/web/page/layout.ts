@@ -92,15 +92,13 @@ export class Layout {
     this.launches.load();
   }
 
-  /** Brings the panes that show up to date. */
+  /** Brings the panes that show up to date, but for the threads. */
   async show(ask: Ask, state: State): Promise<void> {
     this.picture.root.hidden = state.coordinates === null;
-    this.threadsQuery = { ...this.threadsQuery, start: undefined };
     // The worker answers these while the other panes are drawn.
     const asked = Promise.all([
       this.code.show(ask, state),
       !this.picture.root.hidden && this.picture.show(ask, state.lane),
-      this.lists.selected === "Threads" && this.showThreads(ask),
       this.answers.selected === "Heat map" && this.heatMap.show(ask),
     ]);
     this.locals.show(state);
@@ -110,6 +108,14 @@ export class Layout {
     this.launches.showCurrent(state.launch);
     this.heatMap.offerTensors(state.tensors);
     await asked;
+  }
+
+  /** Shows the page of threads that has the focused warp. */
+  async followThreads(ask: Ask): Promise<void> {
+    this.threadsQuery = { ...this.threadsQuery, start: undefined };
+    if (this.lists.selected === "Threads") {
+      await this.showThreads(ask);
+    }
   }
 
   private async showThreads(ask: Ask): Promise<void> {

@@ -7,14 +7,17 @@ import type { State, Variable } from "../protocol";
 
 /** A value that every lane shares is written once if it has more characters than this. */
 const SHORT = 5;
+/** A cell cuts off a value with more characters than this. */
+const LONG = 18;
 
 type Cell = Variable["cells"][number];
 /** What a row needs to know of the warp. */
 type Lanes = Pick<State, "lane" | "lanes" | "active"> & { isGpu: boolean };
 
 function cellOf(cell: Cell | undefined, ...after: Node[]): HTMLTableCellElement {
-  const made = element("td", "", element("span", "", cell?.text ?? "", ...after));
-  made.title = cell?.text ?? "";
+  const text = cell?.text ?? "";
+  const made = element("td", "", element("span", text.length > LONG ? "long" : "", text, ...after));
+  made.title = text;
   made.classList.toggle("changed", cell?.changed === true);
   made.classList.toggle("missing", cell?.missing === true);
   return made;

@@ -30,6 +30,7 @@ export class PromptPane {
   private readonly history: string[] = [];
   /** How far back in the history the line comes from. */
   private recalled = 0;
+  private scrolling = 0;
 
   constructor(private readonly controls: Controls) {
     this.box.addEventListener("keydown", (event) => {
@@ -64,7 +65,9 @@ export class PromptPane {
       if (this.log.childElementCount > MAX_ENTRIES) {
         this.log.firstElementChild?.remove();
       }
-      this.log.scrollTop = this.log.scrollHeight;
+      // Scrolling at once would lay the page out for each piece.
+      cancelAnimationFrame(this.scrolling);
+      this.scrolling = requestAnimationFrame(() => (this.log.scrollTop = this.log.scrollHeight));
     }
   }
 
