@@ -56,6 +56,7 @@ fn origin_follows_copies_between_buffers_and_check_sees_what_they_leave_out() {
 fn numba_dpex_shows_its_variables_with_nothing_set() {
     let Some(bench) = Bench::on("dpex") else { return };
     bench.record_exactly("python dpex.py").shows(&["set NUMBA_DPEX_OPT=0 NUMBA_EXTEND_VARIABLE_LIFETIMES=1"]);
+    bench.replay(&["info functions __main__"]).shows(&[r"void flip\(", r"void weigh\("]);
     let stop = format!("break {} if value == 5", place("dpex.py", "return"));
     bench.replay(&[&stop, "run", "print weighted", "up", "print i", "print values[7]", "ptype values"]).shows(&[
         r"with SIMD lane \d+, weigh ",

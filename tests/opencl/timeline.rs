@@ -74,6 +74,17 @@ fn values_are_followed_through_copies() {
 }
 
 #[test]
+fn a_buffer_that_is_made_with_contents_is_a_copy() {
+    for bench in Bench::on_each() {
+        built(&bench);
+        record(&bench, "./app given");
+        let replayed = bench.replay(&[&format!("break {}", at("squared")), "run", "origin cells[3]"]);
+        replayed.shows(&[r" 81 .*\*=", &format!("^{} ", at("create")), &format!("^{} ", at("given"))]);
+        bench.folder.ok("gtrace check trace.gt").shows(&["No findings"]);
+    }
+}
+
+#[test]
 fn a_host_access_races_with_work_that_it_has_not_waited_for() {
     for bench in Bench::on_each() {
         built(&bench);

@@ -66,7 +66,8 @@ messages! {
     #[derive(Clone, Copy)]
     pub enum InitialContents {
         Undefined {},
-        Given {},
+        /// A copy of what the host has at an address.
+        Given { from: u64 },
         /// Memory that the host or another API can write with no call.
         Shared {},
     }

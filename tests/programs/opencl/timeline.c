@@ -31,6 +31,17 @@ static void copies(void) {
   printf("%d\n", results[5]);  // @print
 }
 
+static void given(void) {
+  int cells[COUNT] = {0};
+  cells[3] = 9;  // @given
+  cl_mem buffer = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, sizeof cells, cells, NULL);  // @create
+  cells[3] = 1;
+  CHECK(clSetKernelArg(square, 0, sizeof buffer, &buffer));
+  launch(queue, square, COUNT, NULL);
+  CHECK(clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, sizeof cells, cells, 0, NULL, NULL));
+  printf("%d\n", cells[3]);  // @squared
+}
+
 static void shared(void) {
   int *cells = clSVMAlloc(context, CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER, 2 * COUNT * sizeof(int), 0);
   for (int k = 0; k < COUNT; k++) cells[k] = 3;  // @fill
@@ -89,6 +100,7 @@ int main(int count, char **words) {
   open_session();
   square = kernel_of(SQUARE, "");
   if (!strcmp(words[1], "copies")) copies();
+  if (!strcmp(words[1], "given")) given();
   if (!strcmp(words[1], "shared")) shared();
   if (!strcmp(words[1], "threads")) threads();
   if (!strcmp(words[1], "large")) large();

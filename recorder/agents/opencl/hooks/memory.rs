@@ -43,11 +43,11 @@ fn new_buffer(buffer: Handle, contents: InitialContents, address: Option<u64>) {
     new_object(buffer, Note::Buffer { handle: buffer as u64, size, contents, access, address });
 }
 
-fn contents_by(flags: u64) -> InitialContents {
+fn contents_by(flags: u64, host: Handle) -> InitialContents {
     if flags & USE_HOST_POINTER != 0 {
         InitialContents::Shared {}
     } else if flags & COPY_HOST_POINTER != 0 {
-        InitialContents::Given {}
+        InitialContents::Given { from: host as u64 }
     } else {
         InitialContents::Undefined {}
     }
@@ -55,7 +55,7 @@ fn contents_by(flags: u64) -> InitialContents {
 
 /// # Safety
 /// `properties` is null, or a list that the runtime has accepted.
-unsafe fn buffer_with(buffer: Handle, properties: *const u64, flags: u64) {
+unsafe fn buffer_with(buffer: Handle, properties: *const u64, flags: u64, host: Handle) {
     // SAFETY: the list ends with a name of 0, and this reads no further.
     let names =
         || (0..).step_by(2).map_while(|at| unsafe { list(properties, at + 1) }.last().filter(|name| **name != 0));
@@ -64,7 +64,7 @@ unsafe fn buffer_with(buffer: Handle, properties: *const u64, flags: u64) {
     let is_external = names().any(|name| EXTERNAL_MEMORY_HANDLES.contains(name));
     new_buffer(
         buffer,
-        if is_external { InitialContents::Shared {} } else { contents_by(flags) },
+        if is_external { InitialContents::Shared {} } else { contents_by(flags, host) },
         address.filter(|at| *at != 0),
     );
 }
@@ -159,9 +159,9 @@ fn freed(pointer: Handle) {
 
 after! { after:
     clCreateBuffer(context: Handle, flags: u64, size: usize, host: Handle, error: *mut i32) -> Handle,
-        buffer => new_buffer(buffer, contents_by(flags), None);
+        buffer => new_buffer(buffer, contents_by(flags, host), None);
     clCreateBufferWithProperties | clCreateBufferWithPropertiesINTEL(context: Handle, properties: *const u64, flags: u64, size: usize, host: Handle, error: *mut i32) -> Handle,
-        buffer => buffer_with(buffer, properties, flags);
+        buffer => buffer_with(buffer, properties, flags, host);
     clCreateFromGLBuffer(context: Handle, flags: u64, name: u32, error: *mut i32) -> Handle,
         buffer => new_buffer(buffer, InitialContents::Shared {}, None);
     clImportMemoryARM(context: Handle, flags: u64, properties: Handle, memory: Handle, size: usize, error: *mut i32) -> Handle,

@@ -181,7 +181,7 @@ impl<'a> ProcessMemory<'a> {
         self.free(MemoryName::Buffer { handle });
         let kind = match contents {
             InitialContents::Undefined {} => AllocationKind::Device,
-            InitialContents::Given {} => AllocationKind::Initialized,
+            InitialContents::Given { .. } => AllocationKind::Initialized,
             InitialContents::Shared {} => AllocationKind::HostVisible,
         };
         let forbidden = match access {
@@ -193,6 +193,12 @@ impl<'a> ProcessMemory<'a> {
         self.all.insert(MemoryName::Buffer { handle }, allocation);
         if let Some(address) = address {
             self.place(MemoryName::Buffer { handle }, address, self.sink.ledger.upcoming());
+        }
+        if let InitialContents::Given { from } = contents
+            && self.sink.host.is_on()
+        {
+            let whole = UnseenWrite::Range { memory: MemoryName::Buffer { handle }, offset: 0, size };
+            self.change(whole, EventKind::Copy(from), self.sink.ledger.upcoming());
         }
     }
 
@@ -265,8 +271,8 @@ impl<'a> ProcessMemory<'a> {
             self.placed.event(later, EventKind::Allocate(AllocationKind::Initialized), address, size);
         }
         for write in early {
-            // A launch since then may have changed the source of a copy.
-            let is_late = write.launch != launch && matches!(write.kind, EventKind::Copy(_));
+            // A launch since then may have changed the source of a copy, unless that keeps its own place in time.
+            let is_late = made.is_none() && write.launch != launch && matches!(write.kind, EventKind::Copy(_));
             self.placed.as_of = made.and(Some(write.stamp));
             self.placed.event(
                 launch,
