@@ -417,6 +417,19 @@ fn a_variable_that_is_one_arm_of_a_choice_does_not_follow_the_other() {
 }
 
 #[test]
+fn a_register_of_narrow_numbers_is_not_taken_for_a_float() {
+    let ptx = ".version 8.8\n.target sm_90a\n.address_size 64
+        .entry k() { .reg .b16 %h; .reg .b32 %a, %b, %d<4>;
+        cvt.rn.satfinite.e4m3x2.f32 %h, %d0, %d1; mov.b32 %a, {%h, %h};
+        mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%d0, %d1, %d2, %d3}, {%a, %a, %a, %a}, {%b, %b}, {%d0, %d1, %d2, %d3};
+        ret; }";
+    let program = programs(ptx).remove(0);
+    let floats = program.functions[0].registers.iter().filter(|register| register.scalar.is_float());
+    assert_eq!(floats.map(|register| &register.name).collect::<Vec<_>>(), ["d0", "d1", "d2", "d3"]);
+    assert_eq!(program.instructions[0].floats, None);
+}
+
+#[test]
 fn a_base_class_is_no_member() {
     if !has_nvcc() {
         return;

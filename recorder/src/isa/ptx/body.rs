@@ -155,6 +155,13 @@ impl<'a> Instruction<'a> {
         self.modifiers().iter().copied().filter(|word| super::type_bits(word).is_some())
     }
 
+    /// The same, with the types that only conversions and matrices have, such as `e4m3x2` and `s4`. The result's is first.
+    pub fn element_types(&self) -> impl Iterator<Item = &'a str> {
+        const NARROW: [&str; 11] = ["e4m3", "e5m2", "e3m2", "e2m3", "e2m1", "ue8m0", "s4", "u4", "s2", "u2", "b1"];
+        let is_narrow = |word: &str| word.split('x').next().is_some_and(|element| NARROW.contains(&element));
+        self.modifiers().iter().copied().filter(move |word| super::type_bits(word).is_some() || is_narrow(word))
+    }
+
     /// The first state space that it names.
     pub fn space(&self) -> Option<StateSpace> {
         self.modifiers().iter().find_map(|word| StateSpace::named(word))

@@ -237,7 +237,7 @@ impl<'a, 'b> Context<'a, 'b> {
     pub fn floats(&self) -> Option<Floats> {
         let ty = self
             .instruction
-            .types()
+            .element_types()
             .next()
             .filter(|_| !matches!(self.instruction.opcode(), "setp" | "testp" | "ld" | "mov"))?;
         let scalar = super::scalar_of(ty.trim_end_matches("x2")).filter(|scalar| scalar.is_float())?;

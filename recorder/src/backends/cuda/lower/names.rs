@@ -116,12 +116,14 @@ impl<'a> Names<'a> {
             let used =
                 instruction.operands.iter().flat_map(Operand::names).chain(instruction.guard.map(|(name, _)| name));
             used.for_each(|name| names.bind(module, at, name));
-            let mut types = instruction.types();
+            let mut types = instruction.element_types();
             let (first, second) = (types.next(), types.next());
+            // With factors of halves, `wmma.mma` names only the types of its result and its addend.
+            let inputs = second.or(first).filter(|_| instruction.opcode() != "wmma" || !instruction.has("mma"));
             for (index, operand) in
                 instruction.operands.iter().enumerate().filter(|(_, operand)| !matches!(operand, Operand::Address(_)))
             {
-                let ty = if index > 0 { second.or(first) } else { first };
+                let ty = if index > 0 { inputs } else { first };
                 operand.names().iter().for_each(|name| names.hint(at, name, ty));
             }
         }
