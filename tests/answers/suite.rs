@@ -3,7 +3,7 @@
 use crate::support::{Folder, fixture, has_for_gpu, has_gpu};
 use crate::{findings, marked, places, with_native, with_opencl};
 
-pub const CUDA: [(&str, &str, &str); 28] = [
+pub const CUDA: [(&str, &str, &str); 29] = [
     ("memory.cu", "off-by-one", "out-of-bounds"),
     ("memory.cu", "neighbour", "out-of-bounds"),
     ("memory.cu", "wrapped-index", "out-of-bounds"),
@@ -28,6 +28,7 @@ pub const CUDA: [(&str, &str, &str); 28] = [
     ("hopper.cu", "half-pair", "uninitialized"),
     ("hopper.cu", "copied-blank", "uninitialized"),
     ("hopper.cu", "bulk-blank", "uninitialized"),
+    ("hopper.cu", "bulk-unawaited", "race"),
     ("hopper.cu", "bulk-nan", "nan"),
     ("hopper.cu", "byte-nan", "nan"),
     ("hopper.cu", "cluster-scope", "race"),
