@@ -24,6 +24,8 @@ fn each_is_found_on_a_cpu_device() {
         assert_found_and_mended(&folder, ("portable.cl", name, kind));
         folder.run(&format!("gtrace check {name}.gt")).shows(&[words]);
     }
-    folder.ok(&format!("{record} ./app in_place"));
-    assert_eq!(places(&findings(&folder, "trace.gt")), [""; 0]);
+    for correct in ["in_place", "fills_write_only_by_elements"] {
+        folder.ok(&format!("{record} ./app {correct}"));
+        assert_eq!(places(&findings(&folder, "trace.gt")), [""; 0], "{correct}");
+    }
 }

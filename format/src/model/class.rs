@@ -33,7 +33,7 @@ pub enum Class {
     ///
     /// If the copy may read only the start of its source, a comparison of that length with the whole enables the load.
     AsynchronousCopy,
-    /// A CPU's atomic instruction.
+    /// An atomic instruction of which its accesses do not tell all.
     Atomic(Atomic),
     /// A call to the operating system, by the program's [`SystemCalls`](super::SystemCalls).
     SystemCall,
@@ -220,6 +220,8 @@ pub enum Atomic {
     Fetch,
     /// An ordinary instruction that the compiler chose for an atomic load or store of the source.
     Declared,
+    /// A kernel's update whose logged result replaces what it found, and does not depend on that.
+    Exchange,
 }
 
 /// The kinds of [`Class::Stack`].

@@ -1,8 +1,8 @@
 //! The classes of PTX instructions, by the PTX manual.
 
 use crate::model::{
-    Addend, Class, Contributors, Conversion, ElementMap, Fragment, Group, Matrix, MatrixStorage, Operand, Product,
-    ProductLayout, Scalar,
+    Addend, Atomic, Class, Contributors, Conversion, ElementMap, Fragment, Group, Matrix, MatrixStorage, Operand,
+    Product, ProductLayout, Scalar,
 };
 
 /// The parts of a PTX instruction that decide its class.
@@ -46,6 +46,7 @@ impl PtxParts<'_> {
             ["vote" | "match", ..] => group(false),
             ["bar" | "barrier", ..] if self.has("red") => group(false),
             ["tex" | "tld4" | "suld", ..] => Class::Sampling,
+            ["atom", ..] if self.has("exch") => Class::Atomic(Atomic::Exchange),
             ["trap"] => Class::Trap,
             ["cp", ..] => Class::AsynchronousCopy,
             ["st", space, ..] if space.starts_with("param") => Class::Argument,

@@ -55,3 +55,12 @@ kernel void in_place(global float *in, global float *out, int mended) {
   barrier(CLK_LOCAL_MEM_FENCE);
   in[get_global_id(0) ^ 1] = chosen[i];
 }
+
+// So is this one, though the compiler loads the whole vector to set a part of it.
+kernel void fills_write_only_by_elements(global float *in, global float4 *out, int mended) {
+  int i = get_global_id(0);
+  if (i >= 8) return;
+  out[i].x = in[i];
+  out[i].wz = (float2)(1, 2);
+  out[i].y = 3;
+}

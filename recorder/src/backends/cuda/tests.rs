@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use gtrace_format::model::{Instruction, Program, ScopeKind, Type};
+use gtrace_format::model::{Atomic, Class, Instruction, Program, ScopeKind, Type};
 
 use super::image::{Chooser, Image};
 use super::kernels::{Hints, Study};
@@ -427,6 +427,15 @@ fn a_register_of_narrow_numbers_is_not_taken_for_a_float() {
     let floats = program.functions[0].registers.iter().filter(|register| register.scalar.is_float());
     assert_eq!(floats.map(|register| &register.name).collect::<Vec<_>>(), ["d0", "d1", "d2", "d3"]);
     assert_eq!(program.instructions[0].floats, None);
+}
+
+#[test]
+fn only_an_exchange_does_not_depend_on_what_it_finds() {
+    let ptx = ".version 8.8\n.target sm_90a\n.address_size 64
+        .entry k() { .reg .b64 %a; .reg .b32 %r;
+        atom.global.exch.b32 %r, [%a], 1; atom.global.cas.b32 %r, [%a], 0, 1; atom.global.add.u32 %r, [%a], 1; ret; }";
+    let classes: Vec<_> = programs(ptx).remove(0).instructions.into_iter().map(|it| it.class).take(3).collect();
+    assert_eq!(classes, [Class::Atomic(Atomic::Exchange), Class::Plain, Class::Plain]);
 }
 
 #[test]

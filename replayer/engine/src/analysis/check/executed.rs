@@ -9,6 +9,7 @@ use gtrace_format::stream::{MemoryEvent, Observer, Player, WarpInstruction};
 use super::findings::Spot;
 use super::plain_loads::PlainLoad;
 use crate::analysis::coverage::counted;
+use crate::analysis::flow::{accesses, is_copy};
 use crate::analysis::lines::OwnLines;
 use crate::timeline::WarpId;
 
@@ -143,6 +144,21 @@ impl Executed<'_> {
     #[inline]
     pub fn operand(&self, operand: Operand, lane: usize) -> Option<u64> {
         self.player.operand(self.instruction.function, operand, lane)
+    }
+
+    /// Whether an access loads a vector only to store it back with some elements replaced, as OpenCL's `v[i].x = 1` does.
+    pub fn is_written_back(&self, touch: &Touch) -> bool {
+        let Some(Op::Access(load)) = self.instruction.ops.get(touch.op) else { return false };
+        let only_copies = |next: &&Instruction| {
+            !next.ops.is_empty() && next.ops.iter().all(|op| matches!(op, Op::Compute(_, recipe) if is_copy(recipe)))
+        };
+        let place = |access: &Access| (access.base, access.offset, access.size());
+        let later = &self.player.program().instructions[self.at.instruction.index() + 1..];
+        let copies = later.iter().take_while(only_copies).count();
+        let is_store_back = |(_, store): (_, &Access)| store.kind == AccessKind::Store && place(store) == place(load);
+        touch.kind == AccessKind::Load
+            && load.values.len() > 1
+            && later.get(copies).is_some_and(|next| accesses(next).any(is_store_back))
     }
 
     /// Whether an access is part of a copy that the hardware makes in its own time, and not in this thread's order.

@@ -166,6 +166,7 @@ impl<'b> KernelCheck<'_, 'b> {
             if touch.space == Space::Global
                 && let Some(place) =
                     self.shared.allocations.forbids(ran.player.launch().number, touch.kind, touch.address)
+                && !ran.is_written_back(touch)
             {
                 misplaced(
                     Kind::OutOfBounds,

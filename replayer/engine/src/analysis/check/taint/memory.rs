@@ -148,8 +148,9 @@ impl Surroundings<'_> {
         let mut part = None;
         if (self.may_lack_some)(touch, address, length) {
             if (self.is_unwritten)(touch, address, length) {
-                let used = !self.copies_are_harmless && !self.may_be_padding(ran, touch, offset);
-                return Some(Taint { used, ..unwritten(address, size) });
+                let is_harmless =
+                    self.copies_are_harmless || self.may_be_padding(ran, touch, offset) || ran.is_written_back(touch);
+                return Some(Taint { used: !is_harmless, ..unwritten(address, size) });
             }
             let lacking = (0..length).filter(|byte| (self.is_unwritten)(touch, address.wrapping_add(*byte), 1));
             let bytes: Bytes = lacking.map(|byte| 1 << byte).sum();

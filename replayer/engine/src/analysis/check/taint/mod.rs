@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use gtrace_format::model::{
-    AccessKind, Bank, Class, Fragment, Instruction, LaneMask, MatrixStorage, Op, Operand, Operation, Product,
+    AccessKind, Atomic, Bank, Class, Fragment, Instruction, LaneMask, MatrixStorage, Op, Operand, Operation, Product,
     ProductLayout, Recipe, Scalar, Slot, Space,
 };
 pub use memory::{MemoryTaint, Surroundings};
@@ -340,7 +340,8 @@ impl RegisterTaint {
 
     /// For each lane, the worst of the inputs of the instruction's logged results.
     fn logged_inputs(&self, ran: &Executed, writes: &[Write]) -> Vec<Option<Taint>> {
-        let loaded = writes.iter().take_while(|write| !matches!(write.input, Input::Logged));
+        let is_exchange = ran.instruction.class == Class::Atomic(Atomic::Exchange);
+        let loaded = writes.iter().take_while(|write| !is_exchange && !matches!(write.input, Input::Logged));
         let loaded = loaded.filter(|write| matches!(write.input, Input::Load { .. })).map(|write| write.slot);
         let slots: Vec<Slot> = ran.instruction.reads.iter().copied().chain(loaded).collect();
         let worst = |lane| self.worst(ran, slots.iter().map(|slot| (*slot).into()), lane);
