@@ -3,13 +3,14 @@
 use crate::suite::assert_found_and_mended;
 use crate::{findings, places, with_opencl};
 
-const CASES: [(&str, &str, &str); 6] = [
+const CASES: [(&str, &str, &str); 7] = [
     ("local_fence", "race", "only a barrier between them that does not fence global memory"),
     ("global_fence", "race", "only a barrier between them that does not fence local memory"),
     ("past_private", "out-of-bounds", "private memory at .*, just past the end of a variable of 16 bytes"),
     ("before_local", "out-of-bounds", "local memory at .*, 4 bytes before a variable of 64 bytes"),
     ("writes_read_only", "out-of-bounds", "a write of .* that kernels may only read"),
     ("reads_write_only", "out-of-bounds", "a read of .* that kernels may only write"),
+    ("keeps_unwritten_element", "uninitialized", "nothing has written private memory"),
 ];
 
 #[test]
@@ -24,7 +25,7 @@ fn each_is_found_on_a_cpu_device() {
         assert_found_and_mended(&folder, ("portable.cl", name, kind));
         folder.run(&format!("gtrace check {name}.gt")).shows(&[words]);
     }
-    for correct in ["in_place", "fills_write_only_by_elements"] {
+    for correct in ["in_place", "fills_write_only_by_elements", "drops_unwritten_elements"] {
         folder.ok(&format!("{record} ./app {correct}"));
         assert_eq!(places(&findings(&folder, "trace.gt")), [""; 0], "{correct}");
     }

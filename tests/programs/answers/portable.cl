@@ -61,6 +61,24 @@ kernel void fills_write_only_by_elements(global float *in, global float4 *out, i
   int i = get_global_id(0);
   if (i >= 8) return;
   out[i].x = in[i];
-  out[i].wz = (float2)(1, 2);
-  out[i].y = 3;
+  out[i].zy = in[i];
+  out[i].w = 3;
+}
+
+// And this one, which computes with values that nothing has written and then drops them.
+kernel void drops_unwritten_elements(global float *in, global float *out, int mended) {
+  local float next[17];
+  int i = get_local_id(0);
+  float4 half_set;
+  half_set.xy = in[i];
+  next[i] = (half_set * 2).y;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  out[get_global_id(0)] = select(next[i + 1], 0.f, i == 15);
+}
+
+kernel void keeps_unwritten_element(global float *in, global float *out, int mended) {
+  float4 half_set;
+  if (mended) half_set = 0;
+  half_set.xy = in[0];  // @keeps_unwritten_element
+  out[get_global_id(0)] = (half_set * 2).z;
 }

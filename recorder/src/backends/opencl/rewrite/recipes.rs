@@ -82,6 +82,10 @@ pub fn add(program: &mut ProgramWriter, code: &Instruction) -> Result<bool, Refu
             let pick = |input: usize| inputs[input].get(index).or(inputs[input].first()).copied().unwrap_or(ZERO);
             program.recipe(slot, Operation::Select, LONG, &[pick(1), pick(2), pick(0)]);
         }
+    } else if module.library_call(code) == Some(OpenclStd100Op::select) && module.leaves(code.ty)?.len() == 1 {
+        let (slot, inputs) = (program.slot(code.id)?, input_values(program, code)?.concat());
+        let [otherwise, then, condition] = inputs.try_into().map_err(|_| SpirvError::Malformed)?;
+        program.recipe(slot, Operation::Select, LONG, &[then, otherwise, condition]);
     } else if is_exact_conversion(module, code) {
         let (from, to) = (module.leaves(module.type_of(code.at(0)))?, module.leaves(code.ty)?);
         for (((slot, value), from), to) in

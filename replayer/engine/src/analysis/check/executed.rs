@@ -150,7 +150,12 @@ impl Executed<'_> {
     pub fn is_written_back(&self, touch: &Touch) -> bool {
         let Some(Op::Access(load)) = self.instruction.ops.get(touch.op) else { return false };
         let only_copies = |next: &&Instruction| {
-            !next.ops.is_empty() && next.ops.iter().all(|op| matches!(op, Op::Compute(_, recipe) if is_copy(recipe)))
+            let is_harmless = |op: &Op| match op {
+                Op::Compute(_, recipe) => is_copy(recipe),
+                Op::Log(..) => !next.reads.iter().any(|slot| load.values.contains(&(*slot).into())),
+                _ => false,
+            };
+            !next.ops.is_empty() && next.ops.iter().all(is_harmless)
         };
         let place = |access: &Access| (access.base, access.offset, access.size());
         let later = &self.player.program().instructions[self.at.instruction.index() + 1..];

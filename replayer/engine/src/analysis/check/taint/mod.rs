@@ -359,8 +359,12 @@ impl RegisterTaint {
         if let Some(part) = class.elements().and_then(|map| self.part_through_map(ran, map, lane)) {
             return worst.filter(|taint| taint.is_nan()).cloned().or(part);
         }
+        let taint = match parts::own_elements(ran, write).filter(|_| worst.is_some_and(|taint| !taint.is_nan())) {
+            Some(elements) => self.worst(ran, elements, lane)?,
+            None => worst?.clone(),
+        };
         // An instruction that is not arithmetic may mask or merge its inputs.
-        let (taint, is_test) = (worst?.clone(), matches!(ops[write.op], Op::Log(_, 1)));
+        let is_test = matches!(ops[write.op], Op::Log(_, 1));
         let is_plain = write.floats.is_some() && reads.len() <= 4 || reads.len() <= 2;
         (taint.is_nan() || is_plain).then_some(Taint { used: taint.used || write.floats.is_some() || is_test, ..taint })
     }

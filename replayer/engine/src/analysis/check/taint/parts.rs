@@ -2,12 +2,23 @@
 //!
 //! Such a part is followed while instructions keep it apart from the rest. Any other instruction takes it as written.
 
-use gtrace_format::model::{ElementMap, Op, Operand, Operation, Recipe, Slot};
+use gtrace_format::model::{ElementMap, Instruction, Op, Operand, Operation, ProgrammingModel, Recipe, Slot};
 
 use super::{ALL_BYTES, Bytes, RegisterTaint, Taint, first_bytes};
 use crate::analysis::check::executed::Executed;
+use crate::analysis::flow::Write;
 
 const LOW_HALF: Bytes = 0b11;
+
+/// For one element of a vector that OpenCL computes, the elements at the same place in its inputs.
+pub(super) fn own_elements<'a>(ran: &Executed<'a>, write: &Write) -> Option<impl Iterator<Item = Operand> + 'a> {
+    let Instruction { ops, reads, .. } = ran.instruction;
+    let is_vector = ran.player.launch().model == ProgrammingModel::OpenCl
+        && ops.len() > 1
+        && ops.iter().all(|op| matches!(op, Op::Log(..)))
+        && reads.len().is_multiple_of(ops.len());
+    is_vector.then(|| reads.iter().skip(write.op).step_by(ops.len()).map(|slot| (*slot).into()))
+}
 
 impl RegisterTaint {
     /// The unwritten bytes among `bytes` of an operand, moved up by `up` places.
