@@ -3,10 +3,11 @@
 use crate::suite::assert_found_and_mended;
 use crate::{findings, places, with_opencl};
 
-const CASES: [(&str, &str, &str); 7] = [
+const CASES: [(&str, &str, &str); 8] = [
     ("local_fence", "race", "only a barrier between them that does not fence global memory"),
     ("global_fence", "race", "only a barrier between them that does not fence local memory"),
     ("past_private", "out-of-bounds", "private memory at .*, just past the end of a variable of 16 bytes"),
+    ("past_member", "out-of-bounds", "private memory at .*, just past the end of a variable of 12 bytes"),
     ("before_local", "out-of-bounds", "local memory at .*, 4 bytes before a variable of 64 bytes"),
     ("writes_read_only", "out-of-bounds", "a write of .* that kernels may only read"),
     ("reads_write_only", "out-of-bounds", "a read of .* that kernels may only write"),

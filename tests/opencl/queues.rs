@@ -16,7 +16,7 @@ fn commands_race_unless_an_event_a_barrier_or_the_host_orders_them() {
     bench.compile("unordered");
     let [first, second, write, read] = ["first", "second", "write", "read"]
         .map(|mark| format!("queued in stream . at {}$", place("unordered.c", mark)));
-    for way in ["racy", "racy_queues", "racy_marker"] {
+    for way in ["racy", "racy_queues", "racy_marker", "racy_release"] {
         let heading = r"^produce.cl:1: race: launch 1 \(produce\) writes 0x\w+8 and launch 2 \(consume\) reads it";
         let said = bench.checked(&format!("./unordered {way}")).exits(1);
         said.shows(&[heading, "thread 1.1:2 writes", "reads at consume.cl:2", &first, &second, "^1 finding"]);

@@ -14,7 +14,9 @@ fn no_writer_leaves_a_stale_value() {
                 .replay(&["break look.cl:2", "run", "print words[0]", "last words[0]"])
                 .shows(&[value])
                 .lacks("store.cl");
-            bench.folder.ok("gtrace check").shows(&["No findings"]);
+            let verdict =
+                if writer == "system_memory" { "^store.cl:.*the host's ordinary memory" } else { "No findings" };
+            bench.folder.run("gtrace check").shows(&[verdict]);
         }
     }
 }

@@ -87,7 +87,8 @@ pub enum EventKind {
     /// A [`MayWrite`](Self::MayWrite) that could come at any moment of this launch from the given stamp on. In that
     /// time a byte is known only just after an access to it, or if the next load confirms it.
     ExposedSince(Stamp),
-    /// It did nothing to the bytes. Kernels may not make this kind of access to the allocation that starts here.
+    /// It did nothing to the bytes. Kernels may not make this kind of access to the allocation that starts here. One
+    /// that forbids both kinds is the ordinary memory of the host.
     Forbid(AccessKind),
 }
 

@@ -82,3 +82,9 @@ kernel void keeps_unwritten_element(global float *in, global float *out, int men
   half_set.xy = in[0];  // @keeps_unwritten_element
   out[get_global_id(0)] = (half_set * 2).z;
 }
+
+kernel void past_member(global float *in, global float *out, int mended) {
+  struct { float weights[3], bias; } layer = {{1, 2, 3}, 4};
+  int i = get_global_id(0);
+  out[i] = layer.weights[i % (mended ? 3 : 4)] + layer.bias;  // @past_member
+}

@@ -27,6 +27,7 @@ int main(int count, char **words) {
   else clEnqueueNDRangeKernel(first, produce, 1, NULL, &items, NULL, 0, NULL, &done);  // @first
   CHECK(clFlush(first));
 
+  if (IS("racy_release")) CHECK(clReleaseMemObject(clCreateBuffer(context, 0, 16, NULL, NULL)));
   if (IS("event")) after = done;
   if (IS("barrier")) CHECK(clEnqueueBarrierWithWaitList(first, 0, NULL, NULL));
   if (IS("marker") || IS("racy_marker")) CHECK(clEnqueueMarkerWithWaitList(first, 0, NULL, IS("marker") ? &after : &user));

@@ -413,8 +413,16 @@ impl<'a> ProcessMemory<'a> {
     }
 
     /// Notes that a launch may use the host's ordinary memory, which the host writes with no call. An argument that
-    /// points there makes an allocation of its mapping, as far as that lies between the runtime's allocations.
-    pub fn system_memory(&self, arguments: &[KernelArgument], follows_pointers: bool, pid: u32, launch: LaunchNumber) {
+    /// points there makes an allocation of its mapping, as far as that lies between the runtime's allocations. On a
+    /// CPU, where such a kernel works whatever its program has asked for, that allocation forbids every access.
+    pub fn system_memory(
+        &self,
+        arguments: &[KernelArgument],
+        follows_pointers: bool,
+        is_on_cpu: bool,
+        pid: u32,
+        launch: LaunchNumber,
+    ) {
         let was_freed = |address: u64| {
             self.freed_pointers.range(..=address).next_back().is_some_and(|(start, size)| address - start < *size)
         };
@@ -438,6 +446,9 @@ impl<'a> ProcessMemory<'a> {
             {
                 let (start, end) = (mapping.start.max(gap.start), mapping.end.min(gap.end));
                 self.placed.event(launch, EventKind::Allocate(AllocationKind::HostVisible), start, end - start);
+                for access in [AccessKind::Load, AccessKind::Store].into_iter().filter(|_| is_on_cpu) {
+                    self.placed.event(launch, EventKind::Forbid(access), start, end - start);
+                }
             }
         }
     }

@@ -34,7 +34,8 @@ impl OpenClProcess<'_> {
         };
         let may_wait = !survey.as_ref().is_ok_and(|survey| !survey.polls);
         let queue = self.lister.queue(request.place.queue);
-        self.queues.launch(number, queue, &request.place, if may_wait { Waiting::Maybe } else { Waiting::Never });
+        let waiting = if may_wait { Waiting::Maybe } else { Waiting::Never };
+        self.queues.launch(number, queue, &request.place, waiting, self.allocations.reached(&request.arguments));
         self.place_at_call(&mut launch, &request);
         add_arguments(&mut launch, &request, survey.as_deref().ok(), &self.allocations);
         let watch = survey.as_ref().map(|survey| self.watch(&launch, survey, &request)).unwrap_or_default();

@@ -53,6 +53,8 @@ pub struct QueueOrder<'a> {
     /// The same for the launches whose events are not known yet.
     launches: BTreeMap<u32, Past>,
     unplaced: VecDeque<UnplacedTransfer>,
+    /// The launches and transfers that use each buffer.
+    users: FxHashMap<MemoryName, Past>,
 }
 
 impl End {
@@ -91,6 +93,7 @@ impl<'a> QueueOrder<'a> {
             weeding_count: MANY_EVENTS,
             launches: BTreeMap::new(),
             unplaced: VecDeque::new(),
+            users: FxHashMap::default(),
         }
     }
 
@@ -126,10 +129,27 @@ impl<'a> QueueOrder<'a> {
         }
     }
 
-    /// Adds a launch, before its own record.
-    pub fn launch(&mut self, number: LaunchNumber, queue: QueueId, place: &QueuePlace, waiting: Waiting) {
+    /// Notes that the last command of a past uses some allocations.
+    fn uses(&mut self, past: &Past, allocations: impl IntoIterator<Item = MemoryName>) {
+        for buffer in allocations.into_iter().filter(|name| matches!(name, MemoryName::Buffer { .. })) {
+            let users = self.users.entry(buffer).or_default();
+            users.include(past);
+            self.order.prune(users);
+        }
+    }
+
+    /// Adds a launch, before its own record. `given` are the allocations of its arguments.
+    pub fn launch(
+        &mut self,
+        number: LaunchNumber,
+        queue: QueueId,
+        place: &QueuePlace,
+        waiting: Waiting,
+        given: Vec<MemoryName>,
+    ) {
         let mut past = self.past_at(place);
         self.order.launch(number, queue, &mut past, waiting);
+        self.uses(&past, given);
         self.enqueued(place, &past, place.is_in_order);
         self.launches.insert(number.0, past);
         if self.launches.len() > MAX_WAITING {
@@ -150,6 +170,8 @@ impl<'a> QueueOrder<'a> {
                         _ => None,
                     };
                     let id = self.order.transfer(queue, &mut past, target);
+                    let ends = from.into_iter().chain([to]).filter_map(|end| memory.locate(end.memory));
+                    self.uses(&past, ends.map(|byte| byte.allocation));
                     let host_backtrace = own_frames(&lister.stack(&backtrace, &python_stack));
                     let known_from = from.and_then(|from| End::of(from, memory));
                     if let Some(to) = End::of(to, memory).filter(|_| known_from.is_some() == from.is_some()) {
@@ -197,6 +219,10 @@ impl<'a> QueueOrder<'a> {
     pub fn free(&mut self, allocation: MemoryName) {
         let is_in_it = |end: &End| matches!(end, End::Allocated(byte) if byte.allocation == allocation);
         self.unplaced.retain(|transfer| !transfer.from.iter().chain([&transfer.to]).any(is_in_it));
-        self.order.assume_order();
+        match allocation {
+            MemoryName::Buffer { .. } => self.order.ended(&self.users.remove(&allocation).unwrap_or_default()),
+            // Any kernel may have followed a pointer to it.
+            MemoryName::Pointer { .. } => self.order.assume_order(),
+        }
     }
 }

@@ -154,7 +154,13 @@ impl OpenClProcess<'_> {
             allocations.found_constant(address(constant.parameter), constant.size, constant.bytes.as_deref(), number);
         }
         self.queues.place_transfers(allocations);
-        allocations.system_memory(&request.arguments, rewritten.follows_pointers, self.pid, number);
+        allocations.system_memory(
+            &request.arguments,
+            rewritten.follows_pointers,
+            planned.shares_memory,
+            self.pid,
+            number,
+        );
         copies.into_iter().for_each(|(memory, bytes)| allocations.copied(memory, bytes, number));
         let program = *twin.written.get_or_init(|| {
             let id = sink.new_program();

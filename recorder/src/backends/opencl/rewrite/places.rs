@@ -81,6 +81,8 @@ pub struct Places {
     pub local_bytes: u64,
     /// The class of an access through each pointer that can point into only one variable of an arena.
     confined: FxHashMap<Id, Class>,
+    /// The pointers to an array that is a member of the struct which they were made from.
+    member_arrays: FxHashSet<Id>,
 }
 
 /// Gives the next `size` bytes of an arena that ends at `end`.
@@ -144,6 +146,19 @@ impl Places {
                 self.confined.insert(pointer, Class::Confined { start, size });
             }
         }
+        functions.iter().flat_map(|function| function.code()).for_each(|code| _ = self.confine_to_member(module, code));
+    }
+
+    /// Narrows the bounds of a pointer to an element, if its array is at a known place in a struct.
+    fn confine_to_member(&mut self, module: &Module, code: &Instruction) -> Option<()> {
+        let steps_over = matches!(code.op, Op::PtrAccessChain | Op::InBoundsPtrAccessChain);
+        let array = Some(code.at(0))
+            .filter(|_| is_chain(code.op) && (!steps_over || module.constant(code.at(1)) == Some(0)))?;
+        let &DerivedPointer { offset, .. } =
+            self.derived.get(&array).filter(|_| self.member_arrays.contains(&array))?;
+        let Class::Confined { start, size } = self.confined.get_mut(&code.id)? else { return None };
+        (*start, *size) = (start.wrapping_add(offset?), module.size(module.pointee(array)));
+        Some(())
     }
 
     /// The class of an instruction, if it is an access that is confined to one variable.
@@ -187,6 +202,12 @@ impl Places {
             let (constant, terms) = chain_terms(module, code)?;
             let offset = base.offset.filter(|_| terms.is_empty()).map(|offset| offset.wrapping_add(constant));
             self.derived.insert(code.id, DerivedPointer { offset, ..base });
+            let [from, to] = [code.at(0), code.id].map(|pointer| module.ty(module.pointee(pointer)));
+            if let (Type::Struct(members), Type::Array(_, 2..)) = (from, to)
+                && members.contains(&module.pointee(code.id))
+            {
+                self.member_arrays.insert(code.id);
+            }
         } else if matches!(code.op, Op::Bitcast | Op::PtrCastToGeneric | Op::GenericCastToPtr | Op::CopyObject) {
             self.derived.insert(code.id, base);
         }

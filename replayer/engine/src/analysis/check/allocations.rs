@@ -41,8 +41,8 @@ pub struct Allocation {
     since: LaunchNumber,
     /// The first launch for which it is gone, and the words for when it was freed.
     freed: Option<(LaunchNumber, String)>,
-    /// The kind of access that kernels may not make, if there is one.
-    forbidden: Option<AccessKind>,
+    /// For each kind of access, whether kernels may not make it.
+    forbidden: [bool; 2],
 }
 
 impl Allocation {
@@ -101,7 +101,7 @@ impl Allocations {
         self.forget(start, padded_end.saturating_sub(start));
         let since = LaunchNumber::MIN;
         self.by_start
-            .insert(start, Allocation { start, size, padded_end, written, since, freed: None, forbidden: None });
+            .insert(start, Allocation { start, size, padded_end, written, since, freed: None, forbidden: [false; 2] });
     }
 
     /// Forgets the allocations that overlap a range.
@@ -151,7 +151,7 @@ impl Allocations {
             }
             EventKind::Forbid(access) => {
                 self.has_forbidden = true;
-                self.by_start.entry(address).and_modify(|allocation| allocation.forbidden = Some(access));
+                self.by_start.entry(address).and_modify(|allocation| allocation.forbidden[access as usize] = true);
             }
             EventKind::Spared | EventKind::Withheld => {}
         }
@@ -202,7 +202,7 @@ impl Allocations {
         let Some(found) = self.before.as_deref().unwrap_or(self).at_or_before(address) else { return false };
         found.holds(address, size)
             && found.freed.is_none()
-            && found.forbidden != Some(AccessKind::Load)
+            && !found.forbidden[AccessKind::Load as usize]
             && found.written.as_ref().is_none_or(|written| written.covers(address, size))
             && pointer.is_none_or(|pointer| {
                 found.holds(pointer, 1) || self.judge(launch, address, size, Some(pointer)).is_none()
@@ -242,7 +242,11 @@ impl Allocations {
         if !self.has_forbidden {
             return None;
         }
-        let buffer = self.containing(address).filter(|found| found.since <= launch && found.forbidden == Some(kind))?;
+        let buffer =
+            self.containing(address).filter(|found| found.since <= launch && found.forbidden[kind as usize])?;
+        if buffer.forbidden == [true; 2] {
+            return Some("in the host's ordinary memory, which most GPUs cannot reach".to_owned());
+        }
         let allowed = if kind == AccessKind::Store { "read" } else { "write" };
         Some(format!("{} that kernels may only {allowed}", buffer.relate(address, 1)))
     }
