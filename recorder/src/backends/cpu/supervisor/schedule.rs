@@ -4,6 +4,8 @@ use crate::backends::cpu::cache::MAX_BURST;
 
 /// The longest turn just after a thread has started.
 const FINEST_LIMIT: u64 = 64;
+/// That limit is multiplied for each so many live threads. A short turn ends in single steps, and a crowd has many turns.
+const CROWD: usize = 16;
 /// The limit grows by one for this many instructions since then.
 const GROWTH: u64 = 64;
 /// A spinning thread gets one turn in this many while others have work.
@@ -27,16 +29,19 @@ pub struct Schedule {
     random: fastrand::Rng,
     /// The instructions that had run when a thread last started.
     since: u64,
+    /// The longest turn at that time.
+    finest_limit: u64,
 }
 
 impl Schedule {
     pub fn new(seed: u64) -> Self {
-        Self { random: fastrand::Rng::with_seed(seed), since: 0 }
+        Self { random: fastrand::Rng::with_seed(seed), since: 0, finest_limit: FINEST_LIMIT }
     }
 
-    /// Makes turns short again.
-    pub fn refine(&mut self, total: u64) {
+    /// Makes turns short again, as one of so many live threads starts.
+    pub fn refine(&mut self, total: u64, threads: usize) {
         self.since = total;
+        self.finest_limit = (FINEST_LIMIT * threads.div_ceil(CROWD).max(1) as u64).min(MAX_BURST);
     }
 
     /// The next turn, given which of the ready threads are spinning, after `total` instructions.
@@ -54,7 +59,7 @@ impl Schedule {
             Some(thread) if self.random.u64(..SPINNER_ODDS) != 0 => thread,
             _ => self.random.usize(..spinning.len()),
         };
-        let limit = ((total - self.since) / GROWTH).clamp(FINEST_LIMIT, MAX_BURST);
+        let limit = ((total - self.since) / GROWTH).clamp(self.finest_limit, MAX_BURST);
         let limit = if self.random.u64(..4) == 0 { limit >> self.random.u32(..limit.ilog2()) } else { limit };
         Turn { thread, length: self.random.u64(1..=limit), contended: true, yields: true }
     }

@@ -155,7 +155,7 @@ impl Supervisor<'_> {
             self.threads.renumber(index);
             self.recording.journal.sink.host.add_thread(self.threads[index].tid as u32, self.threads[index].warp);
         }
-        self.schedule.refine(self.recording.journal.total);
+        self.schedule.refine(self.recording.journal.total, self.threads.len());
         Ok(self.threads[index].begin(&mut self.recording, registers, called)?)
     }
 
