@@ -63,6 +63,7 @@ kernel void fills_write_only_by_elements(global float *in, global float4 *out, i
   out[i].x = in[i];
   out[i].zy = in[i];
   out[i].w = 3;
+  out[i][i % 4] = 4;
 }
 
 // And this one, which computes with values that nothing has written and then drops them.

@@ -1,6 +1,6 @@
 //! The class that a trace gives each SPIR-V instruction.
 
-use gtrace_format::model::{Class, Contributors, Conversion, Group};
+use gtrace_format::model::{Class, Contributors, Conversion, ElementMap, Group};
 use rspirv::spirv::{GroupOperation, MemorySemantics, Op, OpenclStd100Op, Scope};
 
 use super::{Instruction, Module};
@@ -38,6 +38,7 @@ impl Module {
         let is_import = |id| self.functions.get(&id).is_none_or(|function| function.blocks.is_empty());
         match code.op {
             Op::FConvert => Class::Conversion(Conversion { from: None, elements: None }),
+            Op::VectorInsertDynamic => Class::Elements(ElementMap::Shuffle),
             Op::BranchConditional => Class::Branch,
             Op::ControlBarrier => self.barrier_class(code),
             Op::ExtInst => self.library_call(code).map_or(Class::Plain, library_class),

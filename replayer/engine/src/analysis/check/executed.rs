@@ -1,8 +1,8 @@
 //! One warp instruction that has just run, as every detector sees it.
 
 use gtrace_format::model::{
-    Access, AccessKind, Atomicity, Instruction, InstructionId, LaneMask, Op, Operand, ProgrammingModel, Space,
-    WarpIndex,
+    Access, AccessKind, Atomicity, ElementMap, Instruction, InstructionId, LaneMask, Op, Operand, ProgrammingModel,
+    Space, WarpIndex,
 };
 use gtrace_format::stream::{MemoryEvent, Observer, Player, WarpInstruction};
 
@@ -152,6 +152,7 @@ impl Executed<'_> {
         let only_copies = |next: &&Instruction| {
             let is_harmless = |op: &Op| match op {
                 Op::Compute(_, recipe) => is_copy(recipe),
+                Op::Log(..) if next.class.elements() == Some(ElementMap::Shuffle) => true,
                 Op::Log(..) => !next.reads.iter().any(|slot| load.values.contains(&(*slot).into())),
                 _ => false,
             };
