@@ -23,7 +23,7 @@ pub use chunk::{Chunk, ChunkHeader, Finish, Region, Run, Segment, Site};
 pub use evaluate::evaluate;
 pub use player::{Cursor, MemoryEvent, Mismatch, Observer, Player, WarpInstruction};
 pub use redaction::{Redaction, opening_of, with_opening};
-pub use selection::{Loads, Selection};
+pub use selection::Selection;
 pub use state::{CallFrame, WarpState, launch_constant, launch_row};
 pub use upcoming::UpcomingAccess;
 pub use vector::{blend, set_lanes};

@@ -143,7 +143,7 @@ impl<'a> ArrivalSearch<'a> {
                 let slots = if let Condition::When(bound) = condition { bound.slots() } else { Vec::new() };
                 slots.into_iter().map(move |slot| (function, slot))
             });
-            Arc::new(Selection::of_slots(program, slots))
+            Arc::new(Selection::new(program, slots, &[]))
         });
         let mut player = visit.restricted(chunk, selection)?;
         Ok(player.run_to(step, &mut ()).map(|()| player)?)

@@ -238,7 +238,7 @@ impl Timeline {
     ) -> Result<Vec<[Option<ByteEvidence>; 2]>> {
         let nearest =
             |kinds| self.nearest_accesses(owner, &era.range, era.window.start..now, Direction::Backward, kinds);
-        let last = nearest(Kinds::Aimed)?.bytes;
+        let last = nearest(Kinds::Any)?.bytes;
         let stored = if last.iter().flatten().any(|last| self.needs_store(last, need)) {
             nearest(Kinds::Stores)?.bytes
         } else {
@@ -249,7 +249,7 @@ impl Timeline {
 
     /// For each byte of an era, the first access from a moment on.
     pub(super) fn future(&self, owner: Owner, era: &Era, now: Moment) -> Result<Vec<Option<ByteEvidence>>> {
-        Ok(self.nearest_accesses(owner, &era.range, now..era.window.end, Direction::Forward, Kinds::Aimed)?.bytes)
+        Ok(self.nearest_accesses(owner, &era.range, now..era.window.end, Direction::Forward, Kinds::Any)?.bytes)
     }
 
     /// Gives `each` the verdict on every byte from `address` on, for `size` bytes or up to the end of memory.

@@ -20,7 +20,7 @@ use std::sync::{Arc, OnceLock};
 use gtrace_format::Trace;
 use gtrace_format::container::{FrameId, Touched};
 use gtrace_format::model::{AccessKind, Launch, LaunchNumber, ProgramId, Space, Step, WarpIndex};
-use gtrace_format::stream::{Loads, Selection};
+use gtrace_format::stream::Selection;
 
 pub(super) use footprint::Footprints;
 pub(crate) use footprint::merged;
@@ -93,19 +93,11 @@ pub enum Kinds {
     Stores,
     /// Both.
     Any,
-    /// Both, as evidence of what global memory holds. It is much quicker to find than `Any`, since it may leave out a
-    /// load that a wild index has led there from an array in shared or local memory.
-    Aimed,
 }
 
 impl Kinds {
     fn has(self, kind: AccessKind) -> bool {
         self != if kind == AccessKind::Load { Self::Stores } else { Self::Loads }
-    }
-
-    /// Of what has been learnt with each of [`Loads`], that which holds for these kinds.
-    fn trusted<T>(self, learnt: &[T; 3]) -> &[T] {
-        if matches!(self, Self::Loads | Self::Any) { &learnt[..Loads::Aimed as usize] } else { learnt }
     }
 }
 
@@ -149,10 +141,10 @@ pub(super) struct Memory {
     host: Host,
     /// The rows of the trace's snapshots that are of shared memory.
     shared_snapshots: Vec<usize>,
-    /// The footprint of each frame, once all its chunks have been evaluated, with each of [`Loads`].
-    learnt: Vec<[OnceLock<Touched>; 3]>,
-    /// For each program, what it takes to learn those.
-    addresses: BTreeMap<ProgramId, [OnceLock<Arc<Selection>>; 3]>,
+    /// The footprint of each frame, once all its chunks have been evaluated: that of stores alone, and the whole.
+    learnt: Vec<[OnceLock<Touched>; 2]>,
+    /// For each program, what it takes to learn those two.
+    addresses: BTreeMap<ProgramId, [OnceLock<Arc<Selection>>; 2]>,
     logs: Cache<(ChunkId, Page, Detail), PageLog>,
     /// By page, and the start of a launch.
     steady: Cache<(Page, Moment), steady::Steady>,
@@ -306,8 +298,7 @@ impl Timeline {
         let (footprints, global) = (&visit.frame.footprints, page.space == Space::Global);
         let spared = || {
             global
-                && kinds
-                    .trusted(footprints)
+                && footprints
                     .iter()
                     .flat_map(|known| known.get(id.index))
                     .any(|touched| !may_touch(touched, kinds, range))
@@ -315,28 +306,22 @@ impl Timeline {
         if spared() {
             return Ok(None);
         }
-        let learns = match kinds {
-            _ if !loads => Loads::None,
-            Kinds::Aimed if !native => Loads::Aimed,
-            _ => Loads::All,
-        };
-        let telling = if learns == Loads::Aimed { &footprints[learns as usize..] } else { kinds.trusted(footprints) };
-        let unexplored = global && telling.iter().all(|known| known.get(id.index).is_none());
+        let unexplored = global && footprints.iter().all(|known| known.get(id.index).is_none());
         // Evidence must not depend on what is in the cache, so no other log stands in for one that has loads.
         let fitting: &[Detail] = if loads { &[detail] } else { &[Detail::All, Detail::News, Detail::Stores] };
         if !unexplored && let Some(log) = fitting.iter().find_map(|detail| logs.get((id, page, *detail))) {
             return Ok(Some(log));
         }
         let chunk = visit.chunk()?;
-        let mut gathered = footprints[learns as usize].get(id.index).is_none().then(|| Gatherer::new(loads));
+        let mut gathered = footprints[usize::from(loads)].get(id.index).is_none().then(|| Gatherer::new(loads));
         let learn = |gathered| {
-            if let Some(whole) = footprints[learns as usize].learn(id.index, gathered) {
-                self.memory.learnt[id.frame.index()][learns as usize].get_or_init(|| whole);
+            if let Some(whole) = footprints[usize::from(loads)].learn(id.index, gathered) {
+                self.memory.learnt[id.frame.index()][usize::from(loads)].get_or_init(|| whole);
             }
         };
         // A kernel's addresses take a fraction of the work of its values, and most chunks are elsewhere.
         if let Some(mut gathered) = gathered.take_if(|_| global && !native) {
-            let mut player = visit.restricted(chunk.clone(), self.addresses(visit, learns))?;
+            let mut player = visit.restricted(chunk.clone(), self.addresses(visit, loads))?;
             player.run_to(Step::MAX, &mut gathered)?;
             visit.recycle(player);
             learn(gathered);
@@ -360,15 +345,16 @@ impl Timeline {
         Ok(Some(logs.insert((id, page, detail), log, bytes)))
     }
 
-    /// What the addresses of the stores of a chunk's program depend on, and those of some of its loads.
-    fn addresses(&self, visit: &Visit, loads: Loads) -> &Arc<Selection> {
-        let known = &self.memory.addresses[&visit.launch().program.unwrap_or_default()][loads as usize];
-        known.get_or_init(|| Arc::new(Selection::of_global_addresses(visit.program(), loads)))
+    /// What the addresses of the stores of a chunk's program depend on, and with `loads` those of its loads.
+    fn addresses(&self, visit: &Visit, loads: bool) -> &Arc<Selection> {
+        let kinds = &[AccessKind::Store, AccessKind::Load][..1 + usize::from(loads)];
+        let known = &self.memory.addresses[&visit.launch().program.unwrap_or_default()][usize::from(loads)];
+        known.get_or_init(|| Arc::new(Selection::new(visit.program(), [], kinds)))
     }
 
     /// Whether a frame may have accesses of these kinds to some memory.
     fn frame_may_touch(&self, frame: FrameId, owner: Owner, range: &Range<u64>, kinds: Kinds) -> bool {
-        let learnt = kinds.trusted(&self.memory.learnt[frame.index()]).iter().flat_map(OnceLock::get);
+        let learnt = self.memory.learnt[frame.index()].iter().flat_map(OnceLock::get);
         owner != Owner::Global
             || self.trace.summary(frame).touched.iter().chain(learnt).all(|touched| may_touch(touched, kinds, range))
     }

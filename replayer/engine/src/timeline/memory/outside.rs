@@ -64,8 +64,8 @@ impl Timeline {
             let page = Page::of(owner.space(), address);
             let range = address..range.end.min(page.range().end);
             address = range.end;
-            let wants = |frame: FrameId| self.frame_may_touch(frame, owner, &range, Kinds::Aimed);
-            let (direction, kinds) = (Direction::Forward, Kinds::Aimed);
+            let wants = |frame: FrameId| self.frame_may_touch(frame, owner, &range, Kinds::Any);
+            let (direction, kinds) = (Direction::Forward, Kinds::Any);
             let (lane, limit) = (owner.lane(), usize::MAX);
             let lookup = Lookup { lane, range: range.clone(), kinds, window: window.clone(), direction, limit };
             let mut all = Vec::new();

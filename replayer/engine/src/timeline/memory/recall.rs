@@ -199,7 +199,7 @@ impl<'t> Recall<'t> {
         }
         let logs = match logs {
             Some(logs) => logs,
-            None => logs.insert(timeline.logs(owner, page, window, Kinds::Aimed)?),
+            None => logs.insert(timeline.logs(owner, page, window, Kinds::Any)?),
         };
         self.touching.clear();
         self.touching.extend((0..logs.len()).filter(|index| logs[*index].touches(owner.lane(), &range)));
@@ -210,8 +210,8 @@ impl<'t> Recall<'t> {
             self.touching.iter().for_each(|index| nearest.search(&logs[*index], &lookup));
         };
         let [stored, last, next] = &mut self.nearest;
-        search(last, Kinds::Aimed, window.start..now);
-        search(next, Kinds::Aimed, now..window.end);
+        search(last, Kinds::Any, window.start..now);
+        search(next, Kinds::Any, now..window.end);
         if last.bytes.iter().flatten().any(|last| last.access.kind == AccessKind::Load) {
             search(stored, Kinds::Stores, window.start..now);
         } else {

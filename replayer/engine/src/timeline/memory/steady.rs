@@ -54,7 +54,7 @@ impl Timeline {
 
     /// The bytes that are known and equal at both ends of a window, and that nothing in the window stores or contradicts.
     fn steady_bytes(&self, page: Page, window: Range<Moment>) -> Result<Vec<Option<u8>>> {
-        let (owner, range, kinds, direction) = (Owner::Global, page.range(), Kinds::Aimed, Direction::Forward);
+        let (owner, range, kinds, direction) = (Owner::Global, page.range(), Kinds::Any, Direction::Forward);
         let [mut first, mut last] = [(); 2].map(|()| vec![Byte::Unavailable; range.clone().count()]);
         self.read(owner, range.start, window.start, &mut first)?;
         self.read(owner, range.start, window.end, &mut last)?;
