@@ -66,6 +66,10 @@ impl End {
         }
     }
 
+    fn allocation(self) -> Option<MemoryName> {
+        if let Self::Allocated(byte) = self { Some(byte.allocation) } else { None }
+    }
+
     fn endpoint(self, memory: &ProcessMemory) -> Option<Endpoint> {
         match self {
             Self::Host(address) => Some(Endpoint::Host(address)),
@@ -165,16 +169,15 @@ impl<'a> QueueOrder<'a> {
                 let holds_up_queue = place.is_in_order || matches!(command, QueuedCommand::Barrier {});
                 if let QueuedCommand::Transfer { from, to, size, backtrace, python_stack } = command {
                     let (queue, launch) = (lister.queue(place.queue), self.order.upcoming());
-                    let target = match End::of(to, memory) {
+                    let (known_from, to) = (from.and_then(|from| End::of(from, memory)), End::of(to, memory));
+                    let target = match to {
                         Some(End::Host(address)) => Some(address..address.saturating_add(size)),
                         _ => None,
                     };
                     let id = self.order.transfer(queue, &mut past, target);
-                    let ends = from.into_iter().chain([to]).filter_map(|end| memory.locate(end.memory));
-                    self.uses(&past, ends.map(|byte| byte.allocation));
+                    self.uses(&past, known_from.into_iter().chain(to).filter_map(End::allocation));
                     let host_backtrace = own_frames(&lister.stack(&backtrace, &python_stack));
-                    let known_from = from.and_then(|from| End::of(from, memory));
-                    if let Some(to) = End::of(to, memory).filter(|_| known_from.is_some() == from.is_some()) {
+                    if let Some(to) = to.filter(|_| known_from.is_some() == from.is_some()) {
                         self.list(
                             UnplacedTransfer { id, launch, queue, from: known_from, to, size, host_backtrace },
                             memory,
@@ -217,7 +220,7 @@ impl<'a> QueueOrder<'a> {
 
     /// Notes the end of an allocation. The runtime has waited for the commands that used it, and may use its memory again.
     pub fn free(&mut self, allocation: MemoryName) {
-        let is_in_it = |end: &End| matches!(end, End::Allocated(byte) if byte.allocation == allocation);
+        let is_in_it = |end: &End| end.allocation() == Some(allocation);
         self.unplaced.retain(|transfer| !transfer.from.iter().chain([&transfer.to]).any(is_in_it));
         match allocation {
             MemoryName::Buffer { .. } => self.order.ended(&self.users.remove(&allocation).unwrap_or_default()),
