@@ -14,9 +14,11 @@ fn no_writer_leaves_a_stale_value() {
                 .replay(&["break look.cl:2", "run", "print words[0]", "last words[0]"])
                 .shows(&[value])
                 .lacks("store.cl");
-            let verdict =
-                if writer == "system_memory" { "^store.cl:.*the host's ordinary memory" } else { "No findings" };
-            bench.folder.run("gtrace check").shows(&[verdict]);
+            let (status, verdict) = match writer {
+                "system_memory" => (1, "^store.cl:.*the host's ordinary memory"),
+                _ => (0, "No findings"),
+            };
+            bench.folder.run("gtrace check").exits(status).shows(&[verdict]);
         }
     }
 }
