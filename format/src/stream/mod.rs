@@ -4,10 +4,12 @@
 //! segments, and a column of logged values for each [`Op::Log`](crate::model::Op::Log) that ran. A [`Builder`]
 //! makes chunks, and a [`Player`] evaluates them.
 
+mod address_bounds;
 mod builder;
 pub(crate) mod bytes;
 mod chunk;
 mod evaluate;
+mod interval;
 mod machine;
 mod player;
 mod redaction;

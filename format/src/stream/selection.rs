@@ -5,9 +5,9 @@ use rustc_hash::FxHashMap;
 use crate::model::{AccessKind, Bank, FunctionId, InstructionId, Op, Operand, Program, Slot};
 
 /// A slot that means the same anywhere in the program: a frame slot comes with its function.
-type SlotKey = (Option<FunctionId>, u32);
+pub(super) type SlotKey = (Option<FunctionId>, u32);
 
-fn register(function: FunctionId, slot: Slot) -> SlotKey {
+pub(super) fn register(function: FunctionId, slot: Slot) -> SlotKey {
     ((slot.bank == Bank::Frame).then_some(function), slot.index)
 }
 

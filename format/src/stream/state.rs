@@ -128,9 +128,15 @@ impl WarpState {
     /// A slot in every lane, and the lanes in which it has a value, for lanes whose next instruction is in `function`.
     #[inline]
     pub fn row(&self, function: FunctionId, slot: Slot) -> (&[u64], LaneMask) {
+        let (values, known) = self.held_row(function, slot);
+        (values, known & !if slot.bank == Bank::Frame { self.entering } else { LaneMask::NONE })
+    }
+
+    /// The same, with the values that lanes which are entering the function have yet to set aside.
+    #[inline]
+    pub(super) fn held_row(&self, function: FunctionId, slot: Slot) -> (&[u64], LaneMask) {
         let Some(row) = self.row_of(function, slot) else { return (&[0; MAX_WIDTH][..self.width], LaneMask::NONE) };
-        let fresh = if slot.bank == Bank::Frame { self.entering } else { LaneMask::NONE };
-        (&self.values[row * self.width..][..self.width], self.known[row] & !fresh)
+        (&self.values[row * self.width..][..self.width], self.known[row])
     }
 
     /// A slot in a lane whose next instruction is in `function`, if it has a value.

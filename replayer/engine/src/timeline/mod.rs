@@ -57,8 +57,8 @@ struct ChunkId {
 /// A decompressed frame.
 struct LoadedFrame {
     chunks: Chunks,
-    /// Those of stores alone, and the whole ones.
-    footprints: [memory::Footprints; 2],
+    /// Those of each [`Survey`](memory::Survey).
+    footprints: [memory::Footprints; 3],
 }
 
 /// A launch that has streams.
@@ -196,7 +196,7 @@ impl Timeline {
     fn frame(&self, id: FrameId) -> Result<Arc<LoadedFrame>> {
         self.frames.get_or(id, || {
             let chunks = self.trace.chunks(id)?;
-            let footprints = [(); 2].map(|()| memory::Footprints::new(chunks.headers.len()));
+            let footprints = [(); 3].map(|()| memory::Footprints::new(chunks.headers.len()));
             let bytes = chunks.footprint() + 2 * footprints[0].bytes();
             Ok((LoadedFrame { chunks, footprints }, bytes))
         })

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use gtrace_format::container::{FrameId, Touched};
 use gtrace_format::model::{AccessKind, Space, Step};
-use gtrace_format::stream::{MemoryEvent, Observer};
+use gtrace_format::stream::{MemoryEvent, Observer, Player};
 use rayon::prelude::*;
 
 use super::Kinds;
@@ -60,6 +60,17 @@ pub(super) fn may_touch(touched: &Touched, kinds: Kinds, range: &Range<u64>) -> 
         || (kinds.has(AccessKind::Store) && overlaps(&touched.stores))
 }
 
+/// How a footprint was learnt. Each covers all that its chunk touches.
+#[derive(Clone, Copy)]
+pub(in crate::timeline) enum Survey {
+    /// From bounds on the addresses, which may be far too wide.
+    Bounds,
+    /// By evaluating the addresses of stores. Loads may be anywhere.
+    Stores,
+    /// By evaluating all addresses.
+    Accesses,
+}
+
 /// Gathers the ranges that a chunk touches.
 #[derive(Default)]
 pub(super) struct Gatherer {
@@ -88,6 +99,15 @@ impl Gatherer {
     /// Unless it is to hear of `loads`, it takes it that they may be anywhere.
     pub fn new(loads: bool) -> Self {
         Self { ranges: [Vec::from_iter((!loads).then_some(0..u64::MAX)), Vec::new()] }
+    }
+
+    /// With the bounds on the addresses of the chunk at whose start a player stands.
+    pub fn bounding(player: &Player) -> Self {
+        let mut gatherer = Self::default();
+        if !player.bound_addresses(&mut gatherer) {
+            gatherer.ranges = [(); 2].map(|()| Vec::from_iter(Some(0..u64::MAX)));
+        }
+        gatherer
     }
 
     #[inline]

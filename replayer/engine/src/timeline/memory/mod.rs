@@ -22,8 +22,8 @@ use gtrace_format::container::{FrameId, Touched};
 use gtrace_format::model::{AccessKind, Launch, LaunchNumber, ProgramId, Space, Step, WarpIndex};
 use gtrace_format::stream::Selection;
 
-pub(super) use footprint::Footprints;
 pub(crate) use footprint::merged;
+pub(super) use footprint::{Footprints, Survey};
 use footprint::{Gatherer, may_touch};
 pub use host::Cause;
 pub(super) use host::overlap;
@@ -35,6 +35,9 @@ use repeats::Repeats;
 pub use writers::LastWriter;
 
 use super::{Cache, ChunkId, Direction, LaneId, Moment, Recorded, Result, Sweep, Timeline, Visit};
+
+/// A chunk of this many warp instructions has loops as a rule, so bounding its addresses is quicker than evaluating them.
+const LONG_CHUNK: u64 = 1024;
 
 /// Whose memory an address is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -141,9 +144,9 @@ pub(super) struct Memory {
     host: Host,
     /// The rows of the trace's snapshots that are of shared memory.
     shared_snapshots: Vec<usize>,
-    /// The footprint of each frame, once all its chunks have been evaluated: that of stores alone, and the whole.
-    learnt: Vec<[OnceLock<Touched>; 2]>,
-    /// For each program, what it takes to learn those two.
+    /// The footprint of each frame, once all its chunks have been surveyed, for each [`Survey`].
+    learnt: Vec<[OnceLock<Touched>; 3]>,
+    /// For each program, what it takes to evaluate the addresses of stores, and of all accesses.
     addresses: BTreeMap<ProgramId, [OnceLock<Arc<Selection>>; 2]>,
     logs: Cache<(ChunkId, Page, Detail), PageLog>,
     /// By page, and the start of a launch.
@@ -306,25 +309,37 @@ impl Timeline {
         if spared() {
             return Ok(None);
         }
-        let unexplored = global && footprints.iter().all(|known| known.get(id.index).is_none());
+        let lacks = |survey: Survey| footprints[survey as usize].get(id.index).is_none();
+        let unexplored = global && lacks(Survey::Stores) && lacks(Survey::Accesses);
         // Evidence must not depend on what is in the cache, so no other log stands in for one that has loads.
         let fitting: &[Detail] = if loads { &[detail] } else { &[Detail::All, Detail::News, Detail::Stores] };
         if !unexplored && let Some(log) = fitting.iter().find_map(|detail| logs.get((id, page, *detail))) {
             return Ok(Some(log));
         }
         let chunk = visit.chunk()?;
-        let mut gathered = footprints[usize::from(loads)].get(id.index).is_none().then(|| Gatherer::new(loads));
-        let learn = |gathered| {
-            if let Some(whole) = footprints[usize::from(loads)].learn(id.index, gathered) {
-                self.memory.learnt[id.frame.index()][usize::from(loads)].get_or_init(|| whole);
+        let learn = |survey: Survey, gathered| {
+            if let Some(whole) = footprints[survey as usize].learn(id.index, gathered) {
+                self.memory.learnt[id.frame.index()][survey as usize].get_or_init(|| whole);
             }
         };
+        let has_long_chunks =
+            self.trace.summary(id.frame).warp_instructions >= LONG_CHUNK * visit.frame.chunks.headers.len() as u64;
+        if global && !native && has_long_chunks && lacks(Survey::Bounds) {
+            let player = visit.restricted(chunk.clone(), self.addresses(visit, loads))?;
+            learn(Survey::Bounds, Gatherer::bounding(&player));
+            visit.recycle(player);
+            if spared() {
+                return Ok(None);
+            }
+        }
+        let survey = if loads { Survey::Accesses } else { Survey::Stores };
+        let mut gathered = lacks(survey).then(|| Gatherer::new(loads));
         // A kernel's addresses take a fraction of the work of its values, and most chunks are elsewhere.
         if let Some(mut gathered) = gathered.take_if(|_| global && !native) {
             let mut player = visit.restricted(chunk.clone(), self.addresses(visit, loads))?;
             player.run_to(Step::MAX, &mut gathered)?;
             visit.recycle(player);
-            learn(gathered);
+            learn(survey, gathered);
             if spared() {
                 return Ok(None);
             }
@@ -336,7 +351,7 @@ impl Timeline {
             log = PageLog::new(player()?, visit.start(), page, loads, None, None)?;
         }
         if let Some(gathered) = gathered {
-            learn(gathered);
+            learn(survey, gathered);
             if log.is_empty() && global {
                 return Ok(None);
             }
