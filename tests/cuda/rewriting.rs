@@ -94,13 +94,15 @@ fn a_grouped_product_gives_the_plain_bits() {
 }
 
 #[test]
-fn until_records_an_operator_that_works_in_place() {
+fn until_records_an_operator_that_works_in_place_or_has_a_large_result() {
     let Some(folder) = with_module("torch", &["torch_stock.py"]).filter(|_| has_hopper()) else { return };
-    folder
-        .run("gtrace record --until nan python3 torch_stock.py nan")
-        .exits(123)
-        .shows(&[&at("torch_stock.py", "ratio")]);
-    folder.replay("trace.gt", &["run", "origin"]).exits(0).shows(&["STG", "makes the NaN"]);
+    for (job, mark) in [("nan", "ratio"), ("step", "foreach"), ("large", "softmax")] {
+        folder
+            .run(&format!("gtrace record --until nan python3 torch_stock.py {job}"))
+            .exits(123)
+            .shows(&[&at("torch_stock.py", mark)]);
+        folder.replay("trace.gt", &["run", "origin"]).exits(0).shows(&["STG", "makes the NaN"]);
+    }
 }
 
 #[test]

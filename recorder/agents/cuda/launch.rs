@@ -53,6 +53,8 @@ pub struct Twin {
     parameters: Parameters,
     /// Whether the recorder wants to hear when it has ended.
     is_trial: bool,
+    /// Where it notes what it finds, if the recorder has nothing to decide unless it finds something.
+    findings: Option<(u64, u64)>,
 }
 
 impl Twin {
@@ -60,6 +62,13 @@ impl Twin {
     pub fn arguments(&self) -> Vec<*const u8> {
         let own = self.parameters.pointers().into_iter();
         own.chain(self.order.extra.iter().map(|word| std::ptr::from_ref(word).cast())).collect()
+    }
+
+    /// Whether it is known to have found nothing, once it has ended.
+    fn is_uneventful(&self) -> bool {
+        // SAFETY: the recorder names bytes of a ring, which stays mapped, and which the twin no longer writes.
+        let bytes = |(address, length)| unsafe { std::slice::from_raw_parts(address as *const u8, length as usize) };
+        self.findings.map(bytes).is_some_and(|bytes| bytes.iter().all(|byte| *byte == 0))
     }
 
     /// Tells the recorder that the original runs after all.
@@ -192,20 +201,20 @@ impl Request {
 
     /// The twin that an order names, if it names one. It is an error, which the recorder has heard, if that cannot run.
     pub fn twin_of(&self, order: Order) -> Option<Result<Twin, Status>> {
-        let is_trial = matches!(order, Order::Try { .. });
-        let (Order::Twin { twin: order } | Order::TwinForGood { twin: order, .. } | Order::Try { twin: order }) = order
-        else {
-            return None;
+        let (order, is_trial, findings) = match order {
+            Order::Twin { twin } | Order::TwinForGood { twin, .. } => (twin, false, None),
+            Order::Try { twin, findings } => (twin, true, findings),
+            _ => return None,
         };
         let (twin, _relaxed) =
-            (Twin { order, parameters: self.arguments.copy.get()?.clone(), is_trial }, Relaxed::enter());
+            (Twin { order, parameters: self.arguments.copy.get()?.clone(), is_trial, findings }, Relaxed::enter());
         let threads = self.call.block.iter().fold(1, |threads: u32, length| threads.saturating_mul(*length));
         let copied = copy_attributes(self.function, twin.order.function, threads);
         Some(copied.inspect_err(|status| twin.refused(*status)).map(|()| twin))
     }
 
     /// Waits for a twin that is being tried, and gives the twin with which the launch is to be made again, if any.
-    fn await_trial(&self, stream: Stream) -> Option<Result<Twin, Status>> {
+    fn await_trial(&self, twin: &Twin, stream: Stream) -> Option<Result<Twin, Status>> {
         let ended = {
             let _relaxed = Relaxed::enter();
             driver!(cuStreamSynchronize(stream.handle))
@@ -215,6 +224,10 @@ impl Request {
         let mut link = link::lock()?;
         // What an earlier operation made comes first.
         watch::report_after_wait(&mut link);
+        if twin.is_uneventful() {
+            link.tell(&Notice::Uneventful { launch: twin.order.launch });
+            return None;
+        }
         let order = orders::ask(&mut link, &Notice::Tried { context: stream.context }, Some(&self.arguments));
         drop(link);
         self.twin_of(order)
@@ -254,7 +267,7 @@ fn launch(call: Call, shape: LaunchCall, stream: u64, [function, list]: [usize; 
                 break;
             }
             // Before a second run the recorder has put memory back, so the original must run if that twin cannot.
-            let Some(again) = twin.is_trial.then(|| request.await_trial(stream)).flatten() else { return 0 };
+            let Some(again) = twin.is_trial.then(|| request.await_trial(&twin, stream)).flatten() else { return 0 };
             next = again.ok();
         }
         call.proceed()

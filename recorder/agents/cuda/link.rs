@@ -164,7 +164,8 @@ impl Link {
         }
     }
 
-    fn flush(&mut self) {
+    /// Sends what is waiting.
+    pub fn flush(&mut self) {
         send(self.output.lock(), &mut self.waiting);
     }
 

@@ -135,7 +135,8 @@ messages! {
         /// The operation of an [`Order::Keep`], or a twin that has been tried for that launch since, has ended. The launch
         /// can be made again only if it `is_ready`: the agent holds its memory and has waited for its stream. Asks.
         Reviewing { launch: u32, is_ready: bool },
-        /// A kept launch and its scans have ended, and no scan has found anything since it was made.
+        /// A twin that was tried has found nothing; or a kept launch and its scans have ended, and no scan has found
+        /// anything since it was made.
         Uneventful { launch: u32 },
         /// The driver refused the twin with this launch number and note, and the original runs instead.
         Refused { launch: u32, note: u64, error: String },
@@ -200,7 +201,8 @@ messages! {
         Devices {},
         /// Reply with the address and size of a variable.
         Variable { container: Container, name: String },
-        /// Map this file for the device and allocate this much device memory. Reply with both device addresses.
+        /// Map this file for the device and allocate this much device memory. Reply with both device addresses, and
+        /// the file's in the program.
         Ring { path: String, device_bytes: u64 },
         /// Copy these bytes to the device.
         Write { address: u64, bytes: Vec<u8> },
@@ -241,8 +243,9 @@ messages! {
         Twin { twin: TwinLaunch },
         /// Decides: launch this twin, and do so for later launches of the kernel while any of the context's notes are left.
         TwinForGood { twin: TwinLaunch, notes: Vec<u64> },
-        /// Decides: launch this twin, wait for it, and ask again with [`Notice::Tried`].
-        Try { twin: TwinLaunch },
+        /// Decides: launch this twin, wait for it, and ask again with [`Notice::Tried`]. If the bytes with the address and
+        /// length of `findings` are still zeros, only tell [`Notice::Uneventful`].
+        Try { twin: TwinLaunch, findings: Option<(u64, u64)> },
         /// Decides: make these copies, launch the original, and ask with [`Notice::Reviewing`] once its operation has ended.
         Keep { launch: u32, copies: Vec<[u64; 3]> },
     }

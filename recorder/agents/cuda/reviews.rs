@@ -43,6 +43,8 @@ pub fn operation_ended(operation: u32) -> Option<()> {
     let is_ready = is_held && driver::context() == stream.context;
     loop {
         if is_ready {
+            // The recorder takes in the operation while the device works.
+            link::lock()?.flush();
             // The program hears of a fault from its next call.
             driver!(cuStreamSynchronize(stream.handle)).map_err(reporting::report_fault).ok()?;
         }

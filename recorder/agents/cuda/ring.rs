@@ -28,7 +28,7 @@ pub fn map(path: &str) -> Result<(usize, u64), Status> {
 pub fn make(path: &str, device_bytes: u64, reply: &mut Reply) -> Result<(), Status> {
     let (host, on_device) = map(path)?;
     RINGS.lock().into_iter().for_each(|mut rings| rings.push(host));
-    reply.numbers[0] = on_device;
+    (reply.numbers[0], reply.numbers[2]) = (on_device, host as u64);
     driver!(cuMemAlloc_v2(&raw mut reply.numbers[1], device_bytes))
 }
 

@@ -1,4 +1,4 @@
-"""Work that is all in PyTorch's own kernels and NVIDIA's. Argument: transformer, resnet, grouped or nan."""
+"""Work that is all in PyTorch's own kernels and NVIDIA's. Argument: transformer, resnet, grouped, nan, large or step."""
 
 import hashlib
 import sys
@@ -44,6 +44,15 @@ if sys.argv[1] == "nan":
     shares = counts.cuda()
     shares /= shares * 2  # @ratio
     print(shares.sum().item())
+elif sys.argv[1] == "large":
+    scores = torch.zeros(1 << 14, 1 << 13, device="cuda")
+    scores[12345] = float("-inf")
+    print(scores.softmax(1).sum().item())  # @softmax
+elif sys.argv[1] == "step":
+    sums = [torch.full((1000,), float(index), device="cuda") for index in range(50)]
+    sums[37][500] = 0
+    torch._foreach_div_(sums[1:], [part * 2 for part in sums[1:]])  # @foreach
+    print(sum(part.sum().item() for part in sums))
 elif sys.argv[1] == "grouped":
     left, right = (torch.randn(2, 128, 128).bfloat16().cuda() for _ in range(2))
     show(torch._grouped_mm(left, right.transpose(1, 2)))

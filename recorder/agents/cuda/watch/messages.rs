@@ -172,6 +172,8 @@ messages! {
         Label { id: u32, text: String },
         /// The arguments of the launch that is announced next point into these blocks of a pool.
         Pointed { tensors: Vec<TensorView> },
+        /// A pool has handed out a block, whose contents mean nothing yet. Only `--until` is told.
+        Fresh { address: u64, size: u64 },
         Began { start: OperationStart },
         Ended { end: OperationEnd },
         /// Some scans of the operation's latest run will not come after all.

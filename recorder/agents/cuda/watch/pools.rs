@@ -5,11 +5,11 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use super::python_stack;
 use super::torch_library::{Record, Torch, function};
+use super::{python_stack, settings};
 use crate::c_library::{RTLD_NEXT, loaded_library};
 use crate::link;
-use crate::protocol::watch::{NumberKind, TensorView, Usage};
+use crate::protocol::watch::{NumberKind, TensorView, Usage, WatchNotice};
 
 /// The live blocks, by their addresses. Each is the bytes as the allocator gave them, or the tensor that an operator made of them.
 static BLOCKS: Mutex<BTreeMap<u64, TensorView>> = Mutex::new(BTreeMap::new());
@@ -42,6 +42,10 @@ fn allocate(address: u64, size: u64) {
         usage: Usage::Unknown {},
     };
     blocks.insert(address, view);
+    drop(blocks);
+    if settings::get().stops_at_event {
+        settings::tell(WatchNotice::Fresh { address, size });
+    }
 }
 
 fn free(address: u64) {

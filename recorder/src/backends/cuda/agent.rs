@@ -6,11 +6,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use gtrace_format::model::Dim3;
 
 use super::protocol::{Container, Order, Reply, Stream};
 use crate::wire::{self, Connection, Field};
+
+/// For this long after an order, the agent is likely to ask again at any moment.
+const CONVERSATION: Duration = Duration::from_millis(2);
 
 /// An order that could not be carried out.
 #[derive(Debug, thiserror::Error)]
@@ -55,8 +59,7 @@ pub struct Agent<'a> {
     connection: &'a mut Connection,
     /// A job sends several notices for each launch, and the agent waits while they are not read.
     input: BufReader<UnixStream>,
-    /// Whether the agent has just had an order, and so is likely to speak again at once.
-    is_conversing: bool,
+    last_order: Instant,
 }
 
 impl<'a> Agent<'a> {
@@ -64,19 +67,19 @@ impl<'a> Agent<'a> {
         Ok(Self {
             input: BufReader::with_capacity(1 << 20, connection.0.try_clone()?),
             connection,
-            is_conversing: false,
+            last_order: Instant::now(),
         })
     }
 
     pub fn receive<T: Field>(&mut self) -> io::Result<T> {
-        if self.input.buffer().is_empty() && std::mem::take(&mut self.is_conversing) {
+        if self.input.buffer().is_empty() && self.last_order.elapsed() < CONVERSATION {
             self.connection.expect_soon();
         }
         wire::receive(&mut self.input)
     }
 
     pub fn send(&mut self, order: &Order) -> io::Result<()> {
-        self.is_conversing = true;
+        self.last_order = Instant::now();
         self.connection.send(order)
     }
 

@@ -58,6 +58,8 @@ pub struct Notes {
     file: File,
     /// The address of the notes in device memory.
     on_device: u64,
+    /// The address of the host's copies in the program.
+    in_program: u64,
     /// The addresses of those that no launch has.
     free: Vec<u64>,
 }
@@ -67,7 +69,7 @@ impl Notes {
     pub fn new(agent: &mut Agent) -> Result<Self, Refusal> {
         let (file, device_bytes) = (memory_file()?, (NOTES * NOTE_BYTES) as u64);
         file.set_len(RINGS_OFFSET as u64 + device_bytes)?;
-        let [mapped, on_device, ..] =
+        let [mapped, on_device, in_program, ..] =
             agent.order(&Order::Ring { path: path_of(file.as_raw_fd()), device_bytes })?.numbers;
         let mut bytes = vec![0; NOTES * NOTE_BYTES];
         for (index, note) in bytes.chunks_mut(NOTE_BYTES).enumerate() {
@@ -75,7 +77,7 @@ impl Notes {
         }
         agent.order(&Order::Write { address: on_device, bytes })?;
         let free = (1..NOTES).rev().map(|index| on_device + (index * NOTE_BYTES) as u64).collect();
-        Ok(Self { file, on_device, free })
+        Ok(Self { file, on_device, in_program: in_program + RINGS_OFFSET as u64, free })
     }
 
     /// The address of a note that no launch has.
@@ -86,6 +88,11 @@ impl Notes {
     /// The address of the note of the launches that need none or could get none. Nobody reads it.
     pub fn unread(&self) -> u64 {
         self.on_device
+    }
+
+    /// The address in the program, and the length, of bytes that are zeros until the launch with a note finds something.
+    pub fn findings_in_program(&self, address: u64) -> (u64, u64) {
+        (self.in_program + address - self.on_device, NOTE_WAITING as u64)
     }
 
     /// Takes back the note of a launch that has ended, and gives what the launch found.

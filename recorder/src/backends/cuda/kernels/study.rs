@@ -21,9 +21,15 @@ impl<'a> Hints<'a> {
         self.parameters.get(offset as usize..)?.first_chunk().map(|bytes| u64::from_le_bytes(*bytes))
     }
 
+    /// Each aligned 64 bits of the parameters.
+    pub fn words(self) -> impl Iterator<Item = u64> {
+        self.parameters.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes))
+    }
+
     /// The tensors that the pointer at an offset in the parameters points to.
     pub fn tensors_at(self, offset: u32) -> impl Iterator<Item = &'a Tensor> {
-        self.tensors.iter().filter(move |tensor| Some(tensor.address) == self.word(offset))
+        let pointer = self.word(offset);
+        self.tensors.iter().filter(move |tensor| Some(tensor.address) == pointer)
     }
 
     /// The type behind the pointer at an offset, unless tensors of several types start there.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use gtrace_format::model::Tensor;
 use indicatif::HumanBytes;
 
 use crate::backends::cuda::agent::Agent;
@@ -12,7 +13,9 @@ use crate::backends::cuda::stores::{Footprint, Root, Roots};
 
 /// A larger buffer is given back after each launch, since the program may need the memory. It is also the most that is
 /// copied before every launch of a kernel whose pointers cannot be followed.
-pub const SMALL_BUFFER_BYTES: u64 = 256 << 20;
+const SMALL_BUFFER_BYTES: u64 = 256 << 20;
+/// Copying so much more takes less time than asking the driver for another copy.
+const BRIDGED_BYTES: u64 = 4 << 20;
 
 /// Why a launch cannot be made again.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -65,20 +68,70 @@ fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
 }
 
 impl Extents<'_> {
+    /// The memory behind a pointer, given the tensors that may start there and the next higher pointer of its launch.
+    fn of_pointer<'t>(
+        &self,
+        pointer: u64,
+        tensors: impl Iterator<Item = &'t Tensor>,
+        next: impl FnOnce() -> Option<u64>,
+    ) -> Option<Range<u64>> {
+        let allocation = self.memory.holding(pointer)?;
+        let storages = tensors.filter(|tensor| tensor.address == pointer).map(|tensor| &tensor.storage);
+        Some(match storages.filter(|storage| !storage.is_empty()).max_by_key(|it| it.end - it.start) {
+            Some(storage) => storage.start.max(allocation.start)..storage.end.min(allocation.end),
+            None if self.purpose == Purpose::Continuing => allocation,
+            // An array is taken to end where the next begins. If it does not, the second run is seen to differ.
+            None => pointer..next().unwrap_or(u64::MAX).min(allocation.end),
+        })
+    }
+
     /// The memory behind the parameter at an offset; `None` if it is no pointer.
     fn of_parameter(&self, offset: u32) -> Option<Range<u64>> {
-        let (pointer, storages) =
-            (self.hints.word(offset)?, self.hints.tensors_at(offset).map(|it| it.storage.clone()));
-        let allocation = self.memory.holding(pointer)?;
-        if let Some(storage) = storages.filter(|storage| !storage.is_empty()).max_by_key(|it| it.end - it.start) {
-            return Some(storage.start.max(allocation.start)..storage.end.min(allocation.end));
+        let pointer = self.hints.word(offset)?;
+        self.of_pointer(pointer, self.hints.tensors.iter(), || self.hints.words().filter(|word| *word > pointer).min())
+    }
+
+    fn is_hosts(&self, agent: &mut Agent, range: &Range<u64>) -> bool {
+        self.memory.is_host_visible(range.start) && agent.is_host_memory(range.start)
+    }
+
+    /// Joins sorted ranges of one allocation that lie close together.
+    fn bridged(&self, mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+        ranges.dedup_by(|next, kept| {
+            let joins = next.start - kept.end <= BRIDGED_BYTES
+                && self.memory.holding(kept.start).is_some_and(|allocation| next.end <= allocation.end);
+            kept.end = if joins { next.end } else { kept.end };
+            joins
+        });
+        ranges
+    }
+
+    /// The memory to hold for a launch whose stores cannot be followed: that behind each of its sorted pointers, unless
+    /// it `is_spared` for the tensors whose storage the pointer leads into.
+    pub fn behind_pointers(
+        &self,
+        agent: &mut Agent,
+        pointers: &[u64],
+        is_spared: impl Fn(u64, &[&Tensor]) -> bool,
+    ) -> Result<Vec<Range<u64>>, Unrepeatable> {
+        // An optimiser's launch has hundreds of both.
+        let mut holders = vec![Vec::new(); pointers.len()];
+        for tensor in self.hints.tensors {
+            let first = pointers.partition_point(|pointer| *pointer < tensor.storage.start);
+            let within = (first..pointers.len()).take_while(|index| pointers[*index] < tensor.storage.end);
+            within.for_each(|index| holders[index].push(tensor));
         }
-        if self.purpose == Purpose::Continuing {
-            return Some(allocation);
+        let held = (0..pointers.len()).filter(|index| !is_spared(pointers[*index], &holders[*index]));
+        let extent = |index: usize| {
+            self.of_pointer(pointers[index], holders[index].iter().copied(), || pointers.get(index + 1).copied())
+        };
+        let ranges = merged(held.filter_map(extent).collect());
+        if ranges.iter().any(|range| self.is_hosts(agent, range)) {
+            return Err(Unrepeatable::Communicates);
         }
-        // An array is taken to end where the next begins. If it does not, the second run is seen to differ.
-        let words = (0..self.hints.parameters.len() as u32).step_by(8).filter_map(|offset| self.hints.word(offset));
-        Some(pointer..words.filter(|word| *word > pointer).fold(allocation.end, u64::min))
+        let bytes = |ranges: &[Range<u64>]| ranges.iter().map(|range| range.end - range.start).sum();
+        let too_large = Unrepeatable::TooLarge(bytes(&ranges));
+        [self.bridged(ranges.clone()), ranges].into_iter().find(|it| bytes(it) <= SMALL_BUFFER_BYTES).ok_or(too_large)
     }
 
     /// The memory that an address may be in; `None` if it may be anywhere.
@@ -112,8 +165,7 @@ impl Extents<'_> {
     pub fn to_hold(&self, agent: &mut Agent, footprint: &Footprint) -> Result<Vec<Range<u64>>, Unrepeatable> {
         let ((mut written, writes_known), (read, reads_known)) =
             (self.of_all(&footprint.writes), self.of_all(&footprint.reads));
-        let mut is_hosts =
-            |range: &Range<u64>| self.memory.is_host_visible(range.start) && agent.is_host_memory(range.start);
+        let mut is_hosts = |range: &Range<u64>| self.is_hosts(agent, range);
         if footprint.communicates || written.iter().any(&mut is_hosts) {
             return Err(Unrepeatable::Communicates);
         }
@@ -166,9 +218,13 @@ impl Buffer {
         }
     }
 
+    pub fn is_large(&self) -> bool {
+        self.0.end - self.0.start > SMALL_BUFFER_BYTES
+    }
+
     /// Gives the buffer back to the driver if it is large.
     pub fn shrink(&mut self, agent: &mut Agent) {
-        if self.0.end - self.0.start > SMALL_BUFFER_BYTES {
+        if self.is_large() {
             self.free(agent);
         }
     }

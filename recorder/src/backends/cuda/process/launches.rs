@@ -123,6 +123,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
     /// Adds a launch to the trace and to its stream. It is `whole` if a twin logs all its stores.
     pub(super) fn add(&mut self, call: &LaunchCall, launch: Launch, whole: bool) -> Arc<Launch> {
         let (launch, facts) = (Arc::new(launch), self.known(call).facts);
+        self.fresh.clear();
         self.order.launch(call.stream, &launch, facts);
         self.sink.launch(&launch);
         self.watcher.add_launch(call, &launch);

@@ -44,6 +44,9 @@ use crate::{Error, Session, Sink};
 const EXIT_WAIT: Duration = Duration::from_secs(10);
 const EXIT_QUIET: Duration = Duration::from_millis(500);
 
+/// How many fresh blocks are remembered.
+const MAX_FRESH: usize = 1024;
+
 const PLAIN: Order = Order::Plain { for_good: false };
 
 struct Process<'scope, 'a> {
@@ -58,6 +61,8 @@ struct Process<'scope, 'a> {
     probing: Probing,
     trials: Trials,
     review: Option<Review>,
+    /// The blocks that pools have handed out since the program last gave the device work. Nothing has written them.
+    fresh: Vec<Range<u64>>,
     /// The device and the ring of each context.
     devices: FxHashMap<u64, Device>,
     rings: FxHashMap<u64, Ring<'scope, 'a>>,
@@ -96,6 +101,7 @@ pub fn serve(session: &Session, sink: &Sink, connection: &mut Connection, pid: u
             probing: Probing::default(),
             trials: Trials::default(),
             review: None,
+            fresh: Vec::new(),
             devices: FxHashMap::default(),
             rings: FxHashMap::default(),
             known: FxHashMap::default(),
@@ -158,7 +164,10 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             }
             Notice::Launching { call } => return Some(self.launching(agent, call)),
             Notice::Tried { context } => return self.tried(agent, context),
-            Notice::Uneventful { launch } => self.release_kept(LaunchNumber(launch)),
+            Notice::Uneventful { launch } => {
+                self.release_tried(LaunchNumber(launch));
+                self.release_kept(LaunchNumber(launch));
+            }
             Notice::Reviewing { launch, is_ready } => return self.reviewed(agent, LaunchNumber(launch), is_ready),
             Notice::Launched { call } => self.launched(call),
             Notice::Refused { launch, note, error } => {
@@ -177,6 +186,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             Notice::Wrote { address, size, stream, prompt } => {
                 let range = address..address.saturating_add(size);
                 self.memory.write(&range);
+                self.fresh.clear();
                 if let Some(stream) = stream.filter(|stream| !prompt || self.streams.has_work_before(*stream)) {
                     self.queue(stream, Work { unseen: Some(range), ..Work::default() });
                 }
@@ -222,6 +232,10 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             // After the event the program gets no answer, and so waits to be ended.
             Notice::Watched { notice: WatchNotice::Observing {} } => {
                 return (!self.watcher.has_triggered()).then_some(PLAIN);
+            }
+            Notice::Watched { notice: WatchNotice::Fresh { address, size } } => {
+                self.fresh.drain(..self.fresh.len().saturating_sub(MAX_FRESH));
+                self.fresh.push(address..address + size);
             }
             Notice::Watched { notice } => {
                 if let WatchNotice::Scanned { scan } = &notice

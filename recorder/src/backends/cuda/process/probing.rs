@@ -71,6 +71,10 @@ impl Probing {
         })
     }
 
+    pub fn findings_in_program(&self, context: u64, note: u64) -> Option<(u64, u64)> {
+        Some(self.notes.get(&context)?.findings_in_program(note))
+    }
+
     /// Notes for the agent to hold, up to its limit.
     pub fn lend_notes(&mut self, context: u64) -> Vec<u64> {
         let (lent, notes) = (self.lent.entry(context).or_default(), self.notes.get_mut(&context));

@@ -6,15 +6,14 @@
 
 use std::sync::Arc;
 
-use gtrace_format::model::{Launch, LaunchNumber, TensorUse, Trigger};
+use gtrace_format::model::{Launch, LaunchNumber, Tensor, TensorUse, Trigger};
 
-use super::holding::{Extents, Purpose, SMALL_BUFFER_BYTES, Unrepeatable};
+use super::holding::{Extents, Purpose, Unrepeatable};
 use super::launches::Site;
 use super::{PLAIN, Process};
 use crate::backends::cuda::agent::Agent;
 use crate::backends::cuda::kernels::Hints;
 use crate::backends::cuda::protocol::{Order, TwinLaunch};
-use crate::backends::cuda::stores::{Footprint, Root, Roots};
 use crate::backends::cuda::twin::Probe;
 use crate::frameworks::pytorch;
 
@@ -46,8 +45,8 @@ pub struct Review {
 }
 
 /// Whether a pointer leads into a tensor that its operation only reads. One that is given twice may be `out=` too.
-fn is_only_read(hints: Hints, pointer: u64) -> bool {
-    let holders: Vec<_> = hints.tensors.iter().filter(|tensor| tensor.span().contains(&pointer)).collect();
+fn is_only_read(pointer: u64, tensors: &[&Tensor]) -> bool {
+    let holders: Vec<_> = tensors.iter().filter(|tensor| tensor.span().contains(&pointer)).collect();
     matches!(holders[..], [only] if only.usage == TensorUse::Input && only.span().end - only.span().start > SMALL_INPUT_BYTES)
 }
 
@@ -63,26 +62,24 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         let parameters = &self.pass_arguments(agent, site, &study).ok()?;
         self.abandon_review("another launch came before its operation ended");
         let hints = Hints { parameters, ..site.hints() };
-        let words = (0..parameters.len() as u32).step_by(8).filter_map(|offset| Some((offset, hints.word(offset)?)));
-        let pointers: Vec<_> = words.filter(|(_, word)| self.memory.holding(*word).is_some()).collect();
-        let is_result = |pointer: u64| {
-            pytorch::only_writes_results(&launch.kernel)
-                && !hints.tensors.iter().any(|it| it.storage.contains(&pointer))
+        let mut pointers: Vec<_> = hints.words().filter(|word| self.memory.holding(*word).is_some()).collect();
+        pointers.sort_unstable();
+        pointers.dedup();
+        let only_writes_results = pytorch::only_writes_results(&launch.kernel);
+        let is_fresh = |pointer: u64| self.fresh.iter().any(|block| block.contains(&pointer));
+        let is_spared = |pointer: u64, holders: &[&Tensor]| {
+            is_only_read(pointer, holders)
+                || only_writes_results && holders.is_empty()
+                || holders.iter().all(|tensor| tensor.usage == TensorUse::Output) && is_fresh(pointer)
         };
-        let written = pointers.iter().filter(|(_, pointer)| !is_only_read(hints, *pointer) && !is_result(*pointer));
-        let roots = || written.clone().map(|(offset, _)| Roots::from([Root::Parameter(*offset)])).collect();
         let extents = Extents { memory: &self.memory, hints, variables: &[], purpose: Purpose::Showing };
-        let ranges = extents.to_hold(agent, &Footprint { reads: roots(), writes: roots(), ..Footprint::default() });
-        let held = ranges.and_then(|ranges| match ranges.iter().map(|range| range.end - range.start).sum() {
-            0..=SMALL_BUFFER_BYTES => self.trials.buffer(site.kernel.context).copies_of(agent, &ranges),
-            bytes => Err(Unrepeatable::TooLarge(bytes)),
-        });
+        let ranges = extents.behind_pointers(agent, &pointers, is_spared);
+        let held = ranges.and_then(|ranges| self.trials.buffer(site.kernel.context).copies_of(agent, &ranges));
         let copies = held.clone().unwrap_or_default();
         let restore = held.map(|held| held.into_iter().map(|[to, from, size]| [from, to, size]).collect());
         let launch = self.add(&site.call, self.sink.ledger.uneventful().applied_to(launch.clone()), false);
         self.watcher.defer(Some(launch.number));
-        let (number, pointers) = (launch.number.0, pointers.into_iter().map(|(_, pointer)| pointer).collect());
-        let (site, queued) = (site.clone(), self.streams.queued());
+        let (number, site, queued) = (launch.number.0, site.clone(), self.streams.queued());
         self.review = Some(Review { site, launch, stage: Stage::Kept, restore, pointers, queued });
         Some(Order::Keep { launch: number, copies })
     }
@@ -127,7 +124,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         match next {
             Ok(twin) => {
                 self.review = Some(review);
-                return Some(Order::Try { twin });
+                return Some(Order::Try { twin, findings: None });
             }
             Err((event, cause)) => self.end_review(event, cause.as_deref()),
         }

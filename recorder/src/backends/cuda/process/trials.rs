@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::holding::{Buffer, Extents, Purpose, Unrepeatable};
 use super::launches::Site;
-use super::probing::Watch;
+use super::probing::{Watch, Watched};
 use super::recording::Blocks;
 use super::{PLAIN, Process};
 use crate::ElementChoice;
@@ -131,9 +131,13 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         held: Result<(), Unrepeatable>,
     ) -> Order {
         let restore = held.map(|()| twin.copies.iter().map(|[to, from, size]| [*from, *to, *size]).collect());
+        let context = site.kernel.context;
+        // A large buffer is given back afterwards, which takes the agent.
+        let may_end_quietly = matches!(aim, Aim::Anomaly) && !self.trials.buffer(context).is_large();
+        let findings = may_end_quietly.then(|| self.probing.findings_in_program(context, twin.extra[0])).flatten();
         let (stage, queued) = (Stage::First { aim, restore }, self.streams.queued());
-        self.trials.running.insert(site.kernel.context, Trial { site: site.clone(), launch, stage, queued });
-        Order::Try { twin }
+        self.trials.running.insert(context, Trial { site: site.clone(), launch, stage, queued });
+        Order::Try { twin, findings }
     }
 
     /// Lists a launch that `--until` selects, and has it tried. `Ok(None)` if it cannot make a NaN or an infinity.
@@ -197,14 +201,28 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         Ok(self.begin(site, launch, Aim::Writers(named), twin, Ok(())))
     }
 
+    /// Notes that a run of a trial has ended, and gives what it found.
+    fn end_run(&mut self, site: &Site, launch: &Launch) -> Option<(Watched, Vec<Finding>)> {
+        let own = self.probing.withdraw(|watched| watched.launch.number == launch.number);
+        self.streams.end_work(site.kernel.context, Some(site.call.stream));
+        self.read_notes();
+        own
+    }
+
+    /// Forgets the trial of a launch that has found nothing.
+    pub(super) fn release_tried(&mut self, number: LaunchNumber) {
+        let ended = self.trials.running.extract_if(|_, trial| trial.launch.number == number).next();
+        if let Some((watched, findings)) = ended.and_then(|(_, trial)| self.end_run(&trial.site, &trial.launch)) {
+            self.digest(&watched, &findings);
+        }
+    }
+
     /// Takes the end of a run that the agent waited for. With no answer, the program stays where it is until it is ended.
     pub(super) fn tried(&mut self, agent: &mut Agent, context: u64) -> Option<Order> {
         let Some(Trial { site, launch, stage, queued }) = self.trials.running.remove(&context) else {
             return Some(PLAIN);
         };
-        let own = self.probing.withdraw(|watched| watched.launch.number == launch.number);
-        self.streams.end_work(context, Some(site.call.stream));
-        self.read_notes();
+        let own = self.end_run(&site, &launch);
         let findings = own.as_ref().map_or(&[][..], |(_, findings)| findings);
         let second = match stage {
             Stage::First { aim: Aim::Anomaly, restore } => {
@@ -230,7 +248,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         };
         if let Some((twin, event)) = second {
             self.trials.running.insert(context, Trial { site, launch, stage: Stage::Second { event }, queued });
-            return Some(Order::Try { twin });
+            return Some(Order::Try { twin, findings: None });
         }
         self.trials.buffer(context).shrink(agent);
         (!self.watcher.has_triggered()).then_some(PLAIN)

@@ -210,7 +210,7 @@ impl<'a> Watcher<'a> {
                 self.span = name.unwrap_or_default().into();
             }
             WatchNotice::Remark { text } => self.session.say(text),
-            WatchNotice::Observing {} => {}
+            WatchNotice::Observing {} | WatchNotice::Fresh { .. } => {}
         }
     }
 
