@@ -90,6 +90,13 @@ enum Command {
     Rehearse {
         driver: String,
     },
+    /// Run the kernels by which rewritten machine code is tested on a device
+    #[cfg(feature = "record")]
+    #[command(hide = true)]
+    SelfTestKernels {
+        cubin: std::path::PathBuf,
+        architecture: u32,
+    },
 }
 
 /// Tells the user something on stderr. A stderr that takes nothing changes neither the work nor its status.
@@ -136,6 +143,10 @@ fn run(mut words: Vec<OsString>) -> anyhow::Result<u8> {
         Command::Doctor => doctor::run(),
         #[cfg(feature = "record")]
         Command::Rehearse { driver } => gtrace_recorder::rehearse(&driver).map(|()| 0).map_err(Into::into),
+        #[cfg(feature = "record")]
+        Command::SelfTestKernels { cubin, architecture } => {
+            gtrace_recorder::run_self_test_kernels(&cubin, architecture).map(|()| 0).map_err(Into::into)
+        }
     }
 }
 

@@ -16,13 +16,14 @@ impl Library {
     /// Calls a function, and gives its status if that is not 0, or -1 if there is no such function.
     ///
     /// # Safety
-    /// The arguments are those that the function takes, eight at most.
+    /// The arguments are those that the function takes, eleven at most. Any that are left out are zeros.
     pub unsafe fn call(&self, name: &CStr, arguments: &[usize]) -> Result<(), i32> {
-        type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize, usize) -> i32;
-        let [a, b, c, d, e, f, g, h] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+        type Word = usize;
+        type Function = unsafe extern "C" fn(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word) -> i32;
+        let [a, b, c, d, e, f, g, h, i, j, k] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
         // SAFETY: by the contract. On x86-64, a function that takes fewer ignores the rest.
         match unsafe {
-            self.0.get::<Function>(name.to_bytes_with_nul()).map_or(-1, |call| call(a, b, c, d, e, f, g, h))
+            self.0.get::<Function>(name.to_bytes_with_nul()).map_or(-1, |call| call(a, b, c, d, e, f, g, h, i, j, k))
         } {
             0 => Ok(()),
             status => Err(status),

@@ -37,7 +37,7 @@ mod window_file;
 mod wire;
 mod written;
 
-pub use backends::cuda::rehearse;
+pub use backends::cuda::{rehearse, run_self_test_kernels};
 pub use deputy::in_deputy;
 pub use error::Error;
 pub use options::{BackendChoice, ElementChoice, Filter, Options};

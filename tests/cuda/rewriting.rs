@@ -133,3 +133,23 @@ fn the_original_runs_if_its_code_is_nvidias_or_cannot_be_read() {
             .shows(&["nvdisasm, which reads its machine code, was not found.*pip install", "launched 0x20"]);
     }
 }
+
+#[test]
+fn the_original_runs_on_an_untested_architecture_unless_the_self_test_passes() {
+    if !has_tool("ptxas --version") {
+        return;
+    }
+    let folder = Folder::with(&["programs/cuda/mock_driver.c", "programs/cuda/mock_launcher.c"]);
+    folder.ok(r"gcc -shared -fPIC -DMAJOR=8 mock_driver.c -Wl,-soname,libcuda.so.1 -o libcuda.so.1 &&
+        gcc -w mock_launcher.c ./libcuda.so.1 -Wl,--disable-new-dtags,-rpath,$PWD -o app &&
+        printf '.version 8.0\n.target sm_80\n.entry own() { ret; }\n' >one.ptx && ptxas -arch=sm_80 one.ptx -o one.cubin");
+    folder
+        .run("gtrace record --kernel own ./app one.cubin own")
+        .shows(&["own is not recorded: the self-test .* did not pass on this device.*gtrace doctor", "launched 0x20"]);
+}
+
+#[test]
+fn the_self_test_passes() {
+    let Some(folder) = with_gpu(&[]) else { return };
+    folder.ok("gtrace doctor").shows(&["rewritten machine code passes its self-test"]);
+}

@@ -34,8 +34,17 @@ fn launch_again(call: &LaunchCall, twin: &Twin) -> Result<(), Status> {
     driver!(cuLaunchKernel(function, x, y, z, width, height, depth, shared, stream, arguments.as_ptr(), 0))
 }
 
-/// An operation has ended, and its scans are queued. If its launch is kept, waits for them and asks the recorder.
-pub fn operation_ended(operation: u32) -> Option<()> {
+/// An operation has ended, and its scans are queued.
+pub fn operation_ended(operation: u32) {
+    if watch::stops_at_event() {
+        review(operation);
+        // The recorder catches up while the program runs on, and so answers sooner about the next launch.
+        link::lock().into_iter().for_each(|mut link| link.flush());
+    }
+}
+
+/// If an operation's launch is kept, waits for its scans and asks the recorder.
+fn review(operation: u32) -> Option<()> {
     let is_own = |kept: &mut Kept| kept.request.call.origin.operation == operation;
     let Kept { request, launch, is_held, sightings } =
         KEPT.try_with(|kept| kept.borrow_mut().take_if(is_own)).ok()??;

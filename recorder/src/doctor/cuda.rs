@@ -2,8 +2,9 @@
 #![allow(unsafe_code, reason = "the driver is a C library")]
 
 use super::{Diagnosis, Finding};
-use crate::backends::cuda::{HOW_TO_GET_DISASSEMBLER, find_disassembler};
+use crate::backends::cuda::{HOW_TO_GET_DISASSEMBLER, find_disassembler, self_test};
 use crate::driver_library::{Library, place, text_of};
+use crate::isa::sass::Architecture;
 
 const NO_DEVICE: i32 = 100;
 /// The attributes that hold a device's compute capability.
@@ -11,7 +12,8 @@ const CAPABILITY: [usize; 2] = [75, 76];
 /// Volta is the first architecture that has the instructions by which a twin logs.
 const OLDEST: i32 = 7;
 
-fn device(driver: &Library, ordinal: usize) -> Result<Finding, i32> {
+/// A device, and its compute capability times ten.
+fn device(driver: &Library, ordinal: usize) -> Result<(Finding, u32), i32> {
     let (mut handle, mut name, mut capability) = (0u32, [0u8; 256], [0i32; 2]);
     // SAFETY: the arguments are as cuda.h has them.
     unsafe {
@@ -22,11 +24,24 @@ fn device(driver: &Library, ordinal: usize) -> Result<Finding, i32> {
         }
     }
     let name = format!("{} (sm_{}{})", text_of(&name), capability[0], capability[1]);
-    Ok(if capability[0] >= OLDEST {
+    let finding = if capability[0] >= OLDEST {
         Finding::good(name)
     } else {
         Finding::bad(format!("{name} is older than sm_{OLDEST}0, so only --backend debugger records it"))
-    })
+    };
+    Ok((finding, (10 * capability[0] + capability[1]) as u32))
+}
+
+/// Runs the self-test of rewritten machine code on each of some architectures that can have it.
+fn self_tests(driver: &Library, mut architectures: Vec<u32>) -> Vec<Finding> {
+    architectures.sort_unstable();
+    architectures.dedup();
+    let Some(file) = driver.file_of(c"cuInit").filter(|_| find_disassembler().is_some()) else { return Vec::new() };
+    let test = |architecture: Architecture| match self_test(&file, architecture.number) {
+        Ok(()) => Finding::good(format!("rewritten machine code passes its self-test on {architecture}")),
+        Err(cause) => Finding::bad(format!("rewritten machine code fails its self-test on {architecture}: {cause}")),
+    };
+    architectures.into_iter().filter_map(Architecture::new).map(test).collect()
 }
 
 fn devices() -> Vec<Finding> {
@@ -38,7 +53,9 @@ fn devices() -> Vec<Finding> {
     let counted =
         unsafe { driver.call(c"cuInit", &[0]).and_then(|()| driver.call(c"cuDeviceGetCount", &[place(&mut count)])) };
     match counted.and_then(|()| (0..count as usize).map(|ordinal| device(&driver, ordinal)).collect()) {
-        Ok(devices) if count > 0 => devices,
+        Ok((devices, architectures)) if count > 0 => {
+            Vec::into_iter(devices).chain(self_tests(&driver, architectures)).collect()
+        }
         Ok(_) | Err(NO_DEVICE) => {
             vec![Finding::bad("the NVIDIA driver finds no device. CUDA_VISIBLE_DEVICES may hide it")]
         }

@@ -1,4 +1,4 @@
-// Kernels whose machine code has each kind of instruction that a twin treats in a way of its own. Needs sm_90a.
+// Kernels whose machine code has each kind of instruction that a twin treats in a way of its own. `trade` needs sm_90a.
 #include <cassert>
 #include <cstring>
 
@@ -75,14 +75,20 @@ __global__ void __launch_bounds__(1024) crowd(float *values) {
   for (int i = 0; i < 48; i++) values[i * 1024 + (threadIdx.x + 1) % 1024] = held[i] * held[47 - i] + i;
 }
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define SET_REGISTERS(way, count) asm volatile("setmaxnreg." #way ".sync.aligned.u32 " #count ";")
+#else
+#define SET_REGISTERS(way, count)
+#endif
+
 // One group of warps gives its registers to the other, and keeps the fewest that it may.
 __global__ void __maxnreg__(128) trade(float *values) {
   if (threadIdx.x >= 128) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+    SET_REGISTERS(dec, 24);
     values[blockIdx.x * 256 + threadIdx.x] += 1;
     return;
   }
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+  SET_REGISTERS(inc, 232);
   values[blockIdx.x * 256 + threadIdx.x] *= 3;
 }
 

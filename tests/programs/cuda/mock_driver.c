@@ -2,6 +2,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#ifndef MAJOR
+#define MAJOR 9
+#endif
+
 static int compile(void **handle, const char *ptx) {
   if (strstr(ptx, "$gt")) *(volatile int *)0 = 0;
   if (!memcmp(ptx, "\177ELF", 4)) fputs("the mock loaded machine code\n", stderr);
@@ -14,7 +18,7 @@ int cuDeviceGetCount(int *count) { return *count = 1, 0; }
 int cuDeviceGet(int *device, int ordinal) { return *device = 0; }
 int cuCtxGetDevice(int *device) { return *device = 0; }
 int cuDeviceGetName(char *name, int length, int device) { return strcpy(name, "Mock"), 0; }
-int cuDeviceGetAttribute(int *value, int attribute, int device) { return *value = attribute == 75 ? 9 : 0, 0; }
+int cuDeviceGetAttribute(int *value, int attribute, int device) { return *value = attribute == 75 ? MAJOR : 0, 0; }
 int cuCtxGetId(void *context, long *id) { return *id = 1, 0; }
 int cuStreamIsCapturing(void *stream, int *status) { return *status = 0; }
 int cuStreamGetId(void *stream, long *id) { return *id = 7, 0; }

@@ -119,10 +119,15 @@ pub fn capture(stream: u64, grid: [u32; 3], arguments: &dyn Fn() -> Vec<Vec<u8>>
     status
 }
 
+/// Whether the recorder is to end the program at an event.
+pub fn stops_at_event() -> bool {
+    settings::get().stops_at_event
+}
+
 /// The host has waited for the device. If the recorder is to stop at an event, it gets the chance before the program
 /// sees what the device made.
 pub fn report_after_wait(link: &mut Link) {
-    if settings::get().stops_at_event {
+    if stops_at_event() {
         scanner::collect(link);
         if scanner::take_news() {
             orders::ask(link, &Notice::Watched { notice: WatchNotice::Observing {} }, None);

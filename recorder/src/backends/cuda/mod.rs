@@ -55,7 +55,9 @@ mod watch;
 
 use std::process::Command;
 
-pub use machine::{HOW_TO_GET as HOW_TO_GET_DISASSEMBLER, find_disassembler, repack as repack_cubin};
+pub use machine::{
+    HOW_TO_GET as HOW_TO_GET_DISASSEMBLER, find_disassembler, repack as repack_cubin, run_self_test_kernels, self_test,
+};
 pub use process::serve;
 pub use rehearsal::rehearse;
 

@@ -60,6 +60,9 @@ impl Skip {
             Self::Unrewritable(Unrewritable::Disassembler(_)) => {
                 "Put that of CUDA 12 or later first on PATH; `pip install nvidia-cuda-nvdisasm` has one"
             }
+            Self::Unrewritable(Unrewritable::SelfTest(_)) => {
+                "If the device was in use, run `gtrace doctor` once while it is free. Otherwise build it with -G or -lineinfo"
+            }
             Self::Unrewritable(Unrewritable::NoCubin) => "Record its PTX, without --machine-code",
             Self::Unrewritable(_) => {
                 "Build it with -G or -lineinfo to record its PTX, or single-step it with `gtrace record --backend debugger`"

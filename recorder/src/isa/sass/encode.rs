@@ -1,7 +1,11 @@
-//! Encodes the few sm_90 instructions that rewritten kernels add, and edits the fields of a kernel's own.
+//! Encodes the few instructions that rewritten kernels add, and edits the fields of a kernel's own.
 //!
 //! No hardware checks for hazards. Each instruction has a [`Schedule`], which says how long the warp stalls after it
 //! and which scoreboards it sets and awaits. Everything made here awaits them all and stalls fully, so any order is safe.
+//!
+//! An encoding that takes no [`Generation`] is the same in all.
+
+use super::Generation;
 
 /// A general register, by its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +20,6 @@ pub struct Uniform(pub u8);
 pub struct Predicate(pub u8);
 
 pub const ZERO: Register = Register(255);
-pub const UNIFORM_ZERO: Uniform = Uniform(63);
 pub const TRUE: Predicate = Predicate(7);
 
 impl Register {
@@ -86,6 +89,8 @@ pub enum Special {
     Lane,
     Thread(u8),
     Block(u8),
+    /// The upper half of the generic address of shared memory.
+    SharedWindow,
 }
 
 /// When an instruction's work is done, which decides the scoreboard that it needs.
@@ -121,6 +126,7 @@ const MODIFIERS: Field = Field(64, 32);
 const WIDTH: Field = Field(73, 3);
 const RESULT_PREDICATE: Field = Field(81, 3);
 const GROUP_SCOREBOARD: Field = Field(84, 3);
+const HAS_UNIFORM: Field = Field(91, 1);
 const INPUT_PREDICATE: Field = Field(87, 4);
 /// With the bit above the stall, which must be clear for a long one.
 const STALL_CYCLES: Field = Field(105, 5);
@@ -183,21 +189,23 @@ impl Word {
     }
 
     /// How many bytes past the next instruction the place is that this one names.
-    pub fn distance(self) -> i64 {
+    pub fn distance(self, generation: Generation) -> i64 {
         let extend = |value: u64, bits: u32| ((value << (64 - bits)) as i64) >> (64 - bits);
         match self.get(OPCODE) {
             CONVERGENCE_OPCODE => 4 * extend(self.get(Field(34, 30)), 30),
             ADDRESS_OPCODE => extend(self.get(Field(24, 58)), 58),
+            _ if generation == Generation::Ampere => 4 * extend(self.get(Field(34, 48)), 48),
             _ => 4 * extend(self.get(Field(34, 48)) << 8 | self.get(RESULT), 56),
         }
     }
 
     /// The instruction, naming the place that is so many bytes past the next.
-    pub fn with_distance(self, bytes: i64) -> Self {
+    pub fn with_distance(self, bytes: i64, generation: Generation) -> Self {
         let words = bytes >> 2;
         match self.get(OPCODE) {
             CONVERGENCE_OPCODE => self.with(Field(34, 30), words as u64),
             ADDRESS_OPCODE => self.with(Field(24, 58), bytes as u64),
+            _ if generation == Generation::Ampere => self.with(Field(34, 48), words as u64),
             _ => self.with(RESULT, words as u64).with(Field(34, 48), (words >> 8) as u64),
         }
     }
@@ -211,16 +219,21 @@ impl Word {
     }
 
     /// An atomic whose result is thrown away, as one that leaves it in a register. `one` must hold 1.
-    pub fn fetching(self, result: Register, one: Register) -> Option<Self> {
-        let (is_wide, is_wide_with_result, has_uniform) = (Field(90, 1), Field(70, 1), Field(91, 1));
-        let from_reduction = |opcode: u16| {
-            let word = self.with(OPCODE, opcode).with(RESULT_PREDICATE, TRUE.0);
-            let is_plain = self.get(is_wide) == 1 && self.get(has_uniform) == 1;
-            is_plain.then(|| word.with(is_wide, 0u8).with(is_wide_with_result, 1u8))
+    pub fn fetching(self, result: Register, one: Register, generation: Generation) -> Option<Self> {
+        let is_wide = Field(90, 1);
+        let from_reduction = |opcode: u16, has_descriptor: Field| {
+            let word = self.with(OPCODE, opcode).with(RESULT_PREDICATE, TRUE.0).with(is_wide, 0u8);
+            (self.get(is_wide) == 1 && self.get(HAS_UNIFORM) == 1).then_some(())?;
+            if generation != Generation::Blackwell {
+                return Some(word.with(Field(70, 1), 1u8));
+            }
+            // The flag of a wide address takes the offset's top bit, and that of a descriptor moves.
+            let word = word.with(Field(63, 1), 1u8).with(has_descriptor, self.get(Field(81, 1)));
+            matches!(self.get(Field(62, 2)), 0 | 3).then_some(word)
         };
         let word = match self.get(OPCODE) {
-            0x98e => from_reduction(0x9a8)?,
-            0x9a6 => from_reduction(0x9a3)?,
+            0x98e => from_reduction(0x9a8, Field(76, 1))?,
+            0x9a6 => from_reduction(0x9a3, Field(90, 1))?,
             // An increment by the number of lanes becomes an addition of 1 by each.
             0xf8c => self.with(OPCODE, 0x98cu16).with(Field(87, 4), 0u8).with(SECOND, one.0),
             _ => self,
@@ -283,7 +296,7 @@ pub fn shift_right(result: Register, value: Register, bits: impl Into<Input>) ->
     arithmetic(0x19, 0x1_1600, result, ZERO, bits.into()).with(THIRD, value.0)
 }
 
-/// An unsigned word times a float, rounded down to an unsigned word again.
+/// An unsigned word times a float, rounded down to an unsigned word again. sm_80 lacks it.
 pub fn scale(value: Register, factor: Register) -> [Word; 3] {
     let convert = |word: Word| word.with(RESULT, value.0).with(SECOND, value.0);
     let product = arithmetic(0x20, 0x40_0000, value, value, factor.into());
@@ -338,6 +351,7 @@ pub fn special(result: Register, which: Special) -> Word {
         Special::Lane => 0,
         Special::Thread(axis) => 0x21 + axis,
         Special::Block(axis) => 0x25 + axis,
+        Special::SharedWindow => 0x2f,
     };
     Word::new(0x919, u32::from(number) << 8, Schedule::WritesLate).with(RESULT, result.0)
 }
@@ -345,6 +359,11 @@ pub fn special(result: Register, which: Special) -> Word {
 /// The time in nanoseconds, into a pair.
 pub fn time(result: Register) -> Word {
     Word::new(0x805, 0x1_5200, Schedule::Fixed).with(RESULT, result.0).with(STALL_CYCLES, LONGEST_STALL)
+}
+
+/// Blackwell's `SR_CgaSize`.
+pub fn cluster_size(result: Register) -> Word {
+    Word::new(0x805, 0x8a00, Schedule::Fixed).with(RESULT, result.0).with(STALL_CYCLES, LONGEST_STALL)
 }
 
 pub fn save_predicates(result: Register) -> Word {
@@ -357,12 +376,23 @@ pub fn restore_predicates(saved: Register) -> Word {
 
 /// A load from constant bank 0.
 pub fn load_constant(width: Width, result: Register, offset: u32) -> Word {
-    let word = Word::new(0xb82, 0, Schedule::WritesLate).with(WIDTH, width as u8);
-    word.with(RESULT, result.0).with(FIRST, ZERO.0).with(Field(38, 16), offset)
+    load_constant_at(width, result, ZERO, offset)
 }
 
-pub fn load_constant_uniform(result: Uniform, offset: u32) -> Word {
-    Word::new(0xab9, 0x800, Schedule::Fixed).with(RESULT, result.0).with(Field(38, 16), offset)
+/// The same, at the sum of a register and an offset.
+pub fn load_constant_at(width: Width, result: Register, address: Register, offset: u32) -> Word {
+    let word = Word::new(0xb82, 0, Schedule::WritesLate).with(WIDTH, width as u8);
+    word.with(RESULT, result.0).with(FIRST, address.0).with(Field(38, 16), offset)
+}
+
+pub fn load_constant_uniform(result: Uniform, offset: u32, generation: Generation) -> Word {
+    let word = match generation {
+        Generation::Blackwell => {
+            Word::new(0x7ac, 0x0800_0800, Schedule::WritesLate).with(FIRST, ZERO.0).with(Field(37, 17), offset)
+        }
+        _ => Word::new(0xab9, 0x800, Schedule::Fixed).with(Field(38, 16), offset),
+    };
+    word.with(RESULT, result.0)
 }
 
 fn access(word: Word, width: Width, address: Register, offset: i32) -> Word {
@@ -371,19 +401,19 @@ fn access(word: Word, width: Width, address: Register, offset: i32) -> Word {
 
 /// A volatile load from global memory, at an offset from the address in a pair.
 pub fn load(width: Width, result: Register, address: Register, offset: usize) -> Word {
-    let word = Word::new(0x981, 0x0c1f_4100, Schedule::WritesLate).with(SECOND, UNIFORM_ZERO.0);
+    let word = Word::new(0x381, 0x1f_4100, Schedule::WritesLate);
     access(word, width, address, offset as i32).with(RESULT, result.0)
 }
 
 /// A volatile store to global memory.
 pub fn store(width: Width, address: Register, offset: usize, value: Register) -> Word {
-    access(Word::new(0x986, 0x0c11_413f, Schedule::ReadsLate), width, address, offset as i32).with(SECOND, value.0)
+    access(Word::new(0x386, 0x11_4100, Schedule::ReadsLate), width, address, offset as i32).with(SECOND, value.0)
 }
 
 /// An atomic addition of a word or a pair in global memory.
 pub fn fetch_add(width: Width, result: Register, address: Register, offset: usize, value: Register) -> Word {
     let kind = if matches!(width, Width::Pair) { 2u8 } else { 0 };
-    let word = access(Word::new(0x9a8, 0x081e_e17f, Schedule::WritesLate), width, address, offset as i32);
+    let word = access(Word::new(0x3a8, 0x1e_e100, Schedule::WritesLate), width, address, offset as i32);
     word.with(WIDTH, kind).with(RESULT, result.0).with(SECOND, value.0)
 }
 
@@ -393,21 +423,27 @@ pub fn compare_and_swap(result: Register, address: Register, offset: usize, valu
     word.with(OFFSET, offset as u64).with(SECOND, values.0).with(THIRD, values.plus(1).0)
 }
 
-/// A load from local memory, at the sum of two registers and an offset.
-pub fn load_local(width: Width, result: Register, (address, base): (Register, Uniform), offset: i32) -> Word {
-    let word = access(Word::new(0x983, 0x0810_0000, Schedule::WritesLate), width, address, offset);
-    word.with(RESULT, result.0).with(SECOND, base.0)
+/// An access with a uniform register added to its address, if there is one.
+fn based(word: Word, field: Field, base: Option<Uniform>) -> Word {
+    base.map_or(word, |base| word.with(HAS_UNIFORM, 1u8).with(field, base.0))
 }
 
-pub fn store_local(width: Width, (address, base): (Register, Uniform), offset: i32, value: Register) -> Word {
-    let word = access(Word::new(0x987, 0x0810_0000, Schedule::ReadsLate), width, address, offset);
-    word.with(SECOND, value.0).with(THIRD, base.0)
+/// A load from local memory, at the sum of one or two registers and an offset.
+pub fn load_local(width: Width, result: Register, (address, base): (Register, Option<Uniform>), offset: i32) -> Word {
+    let word = access(Word::new(0x983, 0x10_0000, Schedule::WritesLate), width, address, offset);
+    based(word.with(RESULT, result.0), SECOND, base)
 }
 
-/// A load of a word from shared memory, at the sum of two registers and an offset.
-pub fn load_shared(result: Register, address: Register, base: Uniform, offset: i32) -> Word {
-    let word = access(Word::new(0x984, 0x0800_0000, Schedule::WritesLate), Width::Single, address, offset);
-    word.with(RESULT, result.0).with(SECOND, base.0)
+pub fn store_local(width: Width, (address, base): (Register, Option<Uniform>), offset: i32, value: Register) -> Word {
+    let opcode = if base.is_some() { 0x987 } else { 0x387 };
+    let word = access(Word::new(opcode, 0x10_0000, Schedule::ReadsLate), width, address, offset);
+    based(word.with(SECOND, value.0), THIRD, base)
+}
+
+/// A load of a word from shared memory, at the sum of one or two registers and an offset.
+pub fn load_shared(result: Register, address: Register, base: Option<Uniform>, offset: i32) -> Word {
+    let word = access(Word::new(0x984, 0, Schedule::WritesLate), Width::Single, address, offset);
+    based(word.with(RESULT, result.0), SECOND, base)
 }
 
 /// Waits until the thread's asynchronous copies have arrived.

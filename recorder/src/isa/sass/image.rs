@@ -102,6 +102,9 @@ impl CubinImage {
         if !places.iter().all(|(start, size)| fits(*start, *size)) {
             return Err(Malformed("a section runs past its end"));
         }
+        // Blackwell's cubins give some data a second name.
+        places.sort_unstable();
+        places.dedup();
         places.extend(tables.into_iter().chain([(0, 64)]));
         places.retain(|(_, size)| *size > 0);
         places.sort_unstable();
@@ -139,7 +142,7 @@ impl CubinImage {
         if section.0 < self.sections { self.number(self.header(section) + offset, size) } else { 0 }
     }
 
-    /// Whether it is from before CUDA 13, when a section's header held a kernel's registers and barriers.
+    /// Whether it is from before CUDA 13, when a section's header held a kernel's barriers.
     pub fn is_old(&self) -> bool {
         self.number(8, 1) < 8
     }
@@ -258,14 +261,18 @@ impl CubinImage {
         self.replace(section, &data)
     }
 
-    /// In an [old](Self::is_old) cubin, gives a kernel's code this many registers and at least one barrier.
-    pub fn set_old_needs(&mut self, code: Section, registers: u32) {
-        const BARRIERS: u64 = 0x7f << 20;
-        let (header, flags) = (self.header(code), self.field(code, 8, 8));
+    /// Gives a kernel's code this many registers, if its section's header has a count.
+    pub fn set_registers(&mut self, code: Section, registers: u32) {
         if self.field(code, 47, 1) != 0 {
-            self.put(header + 47, 1, registers.into());
+            self.put(self.header(code) + 47, 1, registers.into());
         }
-        self.put(header + 8, 8, if flags & BARRIERS == 0 { flags | 1 << 20 } else { flags });
+    }
+
+    /// In an [old](Self::is_old) cubin, gives a kernel's code at least one barrier.
+    pub fn set_old_barrier(&mut self, code: Section) {
+        const BARRIERS: u64 = 0x7f << 20;
+        let flags = self.field(code, 8, 8);
+        self.put(self.header(code) + 8, 8, if flags & BARRIERS == 0 { flags | 1 << 20 } else { flags });
     }
 
     /// Gives a section other contents, and moves what follows it if they are longer.

@@ -8,6 +8,7 @@ use gtrace_format::model::{
     Participants, Recipe, Scalar, Slot, Space, Visibility,
 };
 
+use super::constants::ConstantBank;
 use super::registers::{
     ADDRESS, IS_STORED_KNOWN, PREDICATES, SCRATCH, STACK_POINTER, STORED, UNKNOWN, is_predicate, register,
 };
@@ -20,11 +21,12 @@ const WRITE_NO_REGISTER: &str = "ST STG STL STS STSM RED REDG BRA BRX BRXU JMP J
 /// What sm_90 added. Much of its work ends at a later instruction, so one that is single-stepped has every register read.
 const OF_HOPPER: &str = "HGMMA QGMMA IGMMA WARPGROUP SYNCS ELECT USETMAXREG ARRIVES ACQBULK PREEXIT UCGABAR_ARV \
     UCGABAR_WAIT UTMALDG UTMASTG UTMAREDG UBLKCP UBLKRED UTMACMDFLUSH UTMACCTL UTMAPF UBLKPF";
-const WRITE_PREDICATES: &str = "ISETP UISETP FSETP DSETP HSETP2 PLOP3 UPLOP3 FCHK R2P";
+const WRITE_PREDICATES: &str = "ISETP UISETP FSETP UFSETP DSETP HSETP2 PLOP3 UPLOP3 FCHK R2P";
 const WRITE_ONE_VALUE: &str = "MOV UMOV SEL USEL FSEL PRMT UPRMT IADD3 UIADD3 IADD VIADD IMAD UIMAD IMUL IABS IMNMX VIMNMX \
     VIADDMNMX IDP LEA ULEA LOP3 ULOP3 SHF USHF SGXT USGXT BMSK UBMSK BREV UBREV FLO UFLO POPC UPOPC FADD FMUL FFMA FMNMX \
     FSET MUFU FRND DADD DMUL DFMA HADD2 HMUL2 HFMA2 HMNMX2 HSET2 F2F F2FP F2I I2F I2FP I2I S2R S2UR CS2R R2UR P2R UP2UR B2R \
-    HMMA IMMA DMMA MOVM VIMNMX3 I2IP F2IP BMOV LEPC LD LDG LDL LDS LDSM LDC ULDC ATOM ATOMG ATOMS SHFL VOTE VOTEU MATCH REDUX QSPC";
+    HMMA IMMA DMMA MOVM VIMNMX3 I2IP F2IP BMOV LEPC LD LDG LDL LDS LDSM LDC ULDC ATOM ATOMG ATOMS SHFL VOTE VOTEU MATCH REDUX QSPC \
+    LDCU CREDUX CS2UR UIABS UIMNMX UVIMNMX UFADD UFMUL UFFMA UFSEL UFMNMX UI2F UI2FP UF2I UF2F UFRND FMNMX3";
 /// Bulk copies and surface stores, whose addresses no register holds.
 const WRITE_ANYWHERE: &str = "UTMALDG UTMASTG UTMAREDG UBLKCP UBLKRED SUST SURED SUATOM STAS REDAS";
 const MEET: &str = "BSYNC WARPSYNC BAR UCGABAR_WAIT";
@@ -63,6 +65,7 @@ pub struct MemoryOperand {
 pub struct KernelFacts<'a> {
     /// Every register that the kernel has.
     pub registers: &'a [Slot],
+    pub bank: &'static ConstantBank,
     /// Where the parameters are in constant bank 0.
     pub parameters: std::ops::Range<u64>,
     /// Whether to compare every register with the hardware's after every instruction.
@@ -103,9 +106,14 @@ impl<'a> Sass<'a> {
         [WRITE_NO_REGISTER, WRITE_PREDICATES, WRITE_ONE_VALUE, OF_HOPPER].iter().any(|family| self.is(family))
     }
 
+    /// Whether it is among the instructions that sm_90 added.
+    pub fn is_of_hopper(&self) -> bool {
+        self.is(OF_HOPPER)
+    }
+
     /// Whether lanes may wait here, and go on when others arrive.
     pub fn meets(&self) -> bool {
-        self.is(MEET) || self.has("SYNC COLLECTIVE") || self.is("SHFL VOTE MATCH REDUX")
+        self.is(MEET) || self.has("SYNC COLLECTIVE") || self.is("SHFL VOTE MATCH REDUX CREDUX")
     }
 
     /// Whether the warp waits here for other warps.
@@ -169,10 +177,10 @@ impl<'a> Sass<'a> {
     pub(super) fn width(&self) -> u32 {
         let types = || self.modifiers.iter().filter(|part| part.len() == 3 && part.starts_with(['F', 'S', 'U']));
         let is_double = match self.opcode {
-            "F2F" => types().find(|part| part.starts_with('F') && **part != "FTZ") == Some(&"F64"),
-            "I2F" | "FRND" => self.has("F64"),
-            "F2I" => self.has("S64 U64"),
-            "CS2R" => !self.has("32"),
+            "F2F" | "UF2F" => types().find(|part| part.starts_with('F') && **part != "FTZ") == Some(&"F64"),
+            "I2F" | "UI2F" | "FRND" | "UFRND" => self.has("F64"),
+            "F2I" | "UF2I" | "IMNMX" | "UIMNMX" => self.has("S64 U64"),
+            "CS2R" | "CS2UR" => !self.has("32"),
             "LDSM" | "STSM" => self.has("2"),
             "HMMA" => return if self.has("F32") { 4 } else { 2 },
             "DMMA" => return if self.has("884 8x8x4") { 4 } else { 8 },
@@ -202,6 +210,7 @@ impl<'a> Sass<'a> {
             "SYNCS" => usize::from(!self.has("CCTL")),
             _ if self.is(OF_HOPPER) => usize::from(self.multiplies_in_group()),
             "VOTE" | "VOTEU" => self.operands.len().saturating_sub(1),
+            _ if self.updates() && self.operands.get(leading).is_some_and(|place| place.contains('[')) => leading,
             _ => leading + 1 + flags(leading + 1, 2),
         };
         count.min(self.operands.len())
@@ -223,14 +232,19 @@ impl<'a> Sass<'a> {
             || self.is("F2F F2I FRND") && self.float_types().next_back() == Some(Scalar::Double)
     }
 
+    /// Whether its integers have 64 bits, each in two registers.
+    pub(super) fn reads_longs(&self) -> bool {
+        self.is("I2F UI2F ISETP UISETP IMNMX UIMNMX") && self.has("S64 U64")
+            || self.is("MOV UMOV SEL USEL IADD UIADD3") && self.has("64")
+    }
+
     pub(super) fn read(&self) -> Vec<Slot> {
         let mut slots = Vec::new();
         let sources = &self.operands[if self.is_known() { self.results() } else { 0 }..];
         for (index, operand) in sources.iter().enumerate().filter(|(_, operand)| !operand.contains("desc[")) {
-            let is_wide = match self.opcode {
-                "I2F" => self.has("S64 U64"),
-                _ => self.reads_doubles() || (self.is("IMAD UIMAD") && self.has("WIDE HI") && index == 2),
-            };
+            let is_wide = self.reads_doubles()
+                || self.reads_longs()
+                || self.is("IMAD UIMAD") && self.has("WIDE HI") && index == 2;
             for slot in operand.split(|letter: char| !letter.is_ascii_alphanumeric()).filter_map(register) {
                 slots.extend([slot].into_iter().chain((is_wide && !is_predicate(slot)).then(|| slot.plus(1))));
             }

@@ -43,6 +43,8 @@ pub enum Source {
     Row { address: Slot, first: u8, is_transposed: bool },
     /// At an offset in constant bank 0.
     Constant(u32),
+    /// It is the upper half of the generic address of shared memory.
+    SharedWindow,
 }
 
 /// An instruction's effects, and a source for each 32-bit word that its ops take from the log, in order.

@@ -110,7 +110,7 @@ impl Sass<'_> {
         match self.opcode {
             "HMMA" => self.product().map_or(group(false), |product| Class::Product(Box::new(product))),
             "HGMMA" | "QGMMA" => self.group_product().map_or(group(false), |product| Class::Product(Box::new(product))),
-            "REDUX" => group(self.has("MIN MAX")),
+            "REDUX" | "CREDUX" => group(self.has("MIN MAX")),
             "VOTE" | "VOTEU" | "MATCH" | "IMMA" | "IGMMA" | "DMMA" => group(false),
             "BPT" => Class::Trap,
             "F2FP" if self.has("PACK_AB") => {

@@ -6,6 +6,7 @@
 //! For kernels that are rewritten to log themselves, `logged`, `copies` and `recipes` lower an instruction, `encode` makes
 //! new ones, and `image` edits the file.
 
+mod architecture;
 mod constants;
 mod copies;
 mod cubin;
@@ -19,7 +20,8 @@ mod registers;
 #[cfg(test)]
 mod tests;
 
-pub use constants::{CAPABILITIES, LaunchConstants, WINDOW_SIZE};
+pub use architecture::{Architecture, Generation};
+pub use constants::{CAPABILITIES, ConstantBank, LaunchConstants, WINDOW_SIZE};
 pub use cubin::{Cubin, CubinFunction, FunctionDialect, KernelNeeds};
 pub use instruction::{KernelFacts, MemoryOperand, SIZE, Sass, hidden_call, log};
 pub use logged::{Logged, Source, Sum, Surroundings};

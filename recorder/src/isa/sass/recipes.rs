@@ -64,16 +64,13 @@ impl<'a> Formula<'a> {
     /// Some bytes of constant bank 0, if they are a parameter's or the launch's shape.
     fn constant(&self, text: &str, part: u64, bytes: u8) -> Option<Operand> {
         let offset = text.strip_prefix("c[0x0][")?.strip_suffix(']')?;
-        let at = if offset == "RZ" { 0 } else { parse_number(offset)? } + 4 * part;
+        let at = if matches!(offset, "RZ" | "URZ") { 0 } else { parse_number(offset)? } + 4 * part;
         let parameters = &self.kernel.parameters;
-        match (at, bytes) {
-            (0 | 4 | 8, 4) => Some(Operand::BlockSize(at as u8 / 4)),
-            (12 | 16 | 20, 4) => Some(Operand::GridSize(at as u8 / 4 - 3)),
-            _ if parameters.start <= at && at + u64::from(bytes) <= parameters.end => {
-                Some(Operand::Parameter { offset: (at - parameters.start) as u32, bytes })
-            }
-            _ => None,
-        }
+        let axis = |sizes: u32| (0..3).find(|axis| bytes == 4 && at == u64::from(sizes) + 4 * u64::from(*axis));
+        let (block, grid) = (axis(self.kernel.bank.block_size), axis(self.kernel.bank.grid_size));
+        let is_parameter = parameters.start <= at && at + u64::from(bytes) <= parameters.end;
+        let parameter = is_parameter.then(|| Operand::Parameter { offset: (at - parameters.start) as u32, bytes });
+        parameter.or(block.map(Operand::BlockSize)).or(grid.map(Operand::GridSize))
     }
 
     /// A register, a number or a constant, with no sign or other modifier.
@@ -291,6 +288,9 @@ impl<'a> Formula<'a> {
         let comparison = Compare(Comparison(outcomes as u8));
         let mut value = if sass.is("FSETP") {
             self.float(comparison, &[a, b])?
+        } else if sass.reads_longs() {
+            let longs = [self.pair(a).filter(|_| lower.is_empty())?, self.pair(b)?];
+            self.compute(comparison, if sass.has("U64") { LONG } else { Scalar::Signed(64) }, &longs)
         } else {
             let words = [self.plain(a)?, self.plain(b)?];
             let value = self.compute(comparison, if sass.has("U32") { WORD } else { SIGNED }, &words);
@@ -338,9 +338,18 @@ impl<'a> Formula<'a> {
     /// Adds the ops that compute all the instruction's results, if it has a recipe.
     pub fn recipe(&mut self) -> Option<()> {
         let sass = self.sass;
-        let (results, inputs) = sass.operands.split_at(sass.results());
+        let (mut results, inputs) = sass.operands.split_at(sass.results());
+        // Blackwell's listings name the carries that an instruction throws away.
+        while let [first, .., "PT" | "UPT"] = results
+            && !first.starts_with('P')
+            && !first.starts_with("UP")
+        {
+            results = &results[..results.len() - 1];
+        }
         let only = |allowed: &str| sass.modifiers.iter().all(|modifier| allowed.split(' ').any(|it| it == *modifier));
-        let value = match (sass.opcode.strip_prefix('U').unwrap_or(sass.opcode), results, inputs) {
+        // Uniform floating-point instructions have not been held against hardware, so their results are logged.
+        let opcode = sass.opcode.strip_prefix('U').filter(|rest| !rest.starts_with('F')).unwrap_or(sass.opcode);
+        let value = match (opcode, results, inputs) {
             ("MOV", [_], [source]) if only("") => self.plain(source)?,
             ("S2R" | "S2UR", [_], [source]) => Self::special(source)?,
             ("CS2R", [result], ["SRZ"]) => {
@@ -348,9 +357,9 @@ impl<'a> Formula<'a> {
                 (0..sass.width()).for_each(|part| self.set_slot(first.plus(part), NONE));
                 return Some(());
             }
-            ("LDC", [result], [source]) if only("64 U8 U16") => return self.load_constant(result, source),
+            ("LDC" | "LDCU", [result], [source]) if only("64 128 U8 U16") => return self.load_constant(result, source),
             ("IADD3", _, _) if only("X") => return self.add_three(results, inputs),
-            ("VIADD", [_], [a, b]) if only("") => {
+            ("VIADD" | "IADD", [_], [a, b]) if only("") => {
                 let terms = [self.integer(a)?, self.integer(b)?];
                 self.sum(WORD, &terms)
             }
@@ -360,7 +369,7 @@ impl<'a> Formula<'a> {
                 return self.funnel_shift(result, [low, shift, high]);
             }
             ("IABS", [_], [source]) => self.compute(Absolute, SIGNED, &[self.plain(source)?]),
-            ("VIMNMX", [_], [a, b, least @ ("PT" | "!PT")]) if only("U32") => {
+            ("VIMNMX" | "IMNMX", [_], [a, b, least @ ("PT" | "!PT")]) if only("U32 S32") => {
                 let (operation, words) =
                     (if *least == "PT" { Minimum } else { Maximum }, [self.plain(a)?, self.plain(b)?]);
                 self.compute(operation, if sass.has("U32") { WORD } else { SIGNED }, &words)

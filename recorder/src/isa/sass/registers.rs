@@ -14,26 +14,26 @@ pub struct RegisterFile {
 pub const GENERAL: RegisterFile = RegisterFile { prefix: "R", first: Slot::lane(0), count: 255 };
 pub const PREDICATES: RegisterFile = RegisterFile { prefix: "P", first: Slot::lane(255), count: 7 };
 pub const UNIFORM: RegisterFile =
-    RegisterFile { prefix: "UR", first: Slot { bank: Bank::Warp, index: 262 }, count: 63 };
+    RegisterFile { prefix: "UR", first: Slot { bank: Bank::Warp, index: 262 }, count: 80 };
 pub const UNIFORM_PREDICATES: RegisterFile =
-    RegisterFile { prefix: "UP", first: Slot { bank: Bank::Warp, index: 325 }, count: 7 };
+    RegisterFile { prefix: "UP", first: Slot { bank: Bank::Warp, index: 342 }, count: 7 };
 const FILES: [RegisterFile; 4] = [GENERAL, PREDICATES, UNIFORM, UNIFORM_PREDICATES];
 
 /// How many slots the registers have, before those for other values.
-pub const REGISTERS: u32 = 332;
+pub const REGISTERS: u32 = 349;
 pub const STACK_POINTER: Slot = Slot::lane(1);
-pub const SHARED_WINDOW: Slot = Slot::lane(332);
-pub const LOCAL_WINDOW: Slot = Slot::lane(333);
-pub(super) const ADDRESS: Slot = Slot::lane(334);
-pub(super) const SCRATCH: Slot = Slot::lane(335);
+pub const SHARED_WINDOW: Slot = Slot::lane(REGISTERS);
+pub const LOCAL_WINDOW: Slot = Slot::lane(REGISTERS + 1);
+pub(super) const ADDRESS: Slot = Slot::lane(REGISTERS + 2);
+pub(super) const SCRATCH: Slot = Slot::lane(REGISTERS + 3);
 /// Never has a value.
-pub(super) const UNKNOWN: Slot = Slot::lane(336);
+pub(super) const UNKNOWN: Slot = Slot::lane(REGISTERS + 4);
 /// Four slots for words that are read back from memory after an instruction has stored them.
-pub const STORED: Slot = Slot::lane(337);
+pub const STORED: Slot = Slot::lane(REGISTERS + 5);
 /// Whether the trace knows what the lane's atomic stored.
-pub const IS_STORED_KNOWN: Slot = Slot::lane(341);
+pub const IS_STORED_KNOWN: Slot = Slot::lane(REGISTERS + 9);
 /// The slots for the values that one instruction computes on the way to its results.
-pub(super) const TEMPORARY: Slot = Slot::lane(342);
+pub(super) const TEMPORARY: Slot = Slot::lane(REGISTERS + 10);
 pub(super) const TEMPORARIES: u32 = 24;
 pub const SLOTS: u32 = TEMPORARY.index + TEMPORARIES;
 

@@ -14,7 +14,15 @@ fn slots(names: &str) -> Vec<Slot> {
 
 fn lowered(text: &str) -> Vec<Op> {
     Sass::new(text)
-        .lower(&KernelFacts { registers: &slots("R0 R1 P0"), parameters: 0x210..0x21c, full: false }, true)
+        .lower(
+            &KernelFacts {
+                bank: &super::ConstantBank::HOPPER,
+                registers: &slots("R0 R1 P0"),
+                parameters: 0x210..0x21c,
+                full: false,
+            },
+            true,
+        )
         .ops
 }
 
@@ -82,7 +90,10 @@ fn addresses_have_their_terms() {
 
 /// What a recipe gives its results, from these values of its inputs; `None` if the results are logged instead.
 fn computed(text: &str, inputs: &[(&str, u64)]) -> Option<Vec<u64>> {
-    let (sass, kernel) = (Sass::new(text), KernelFacts { registers: &[], parameters: 0x210..0x21c, full: false });
+    let (sass, kernel) = (
+        Sass::new(text),
+        KernelFacts { bank: &super::ConstantBank::HOPPER, registers: &[], parameters: 0x210..0x21c, full: false },
+    );
     let around = Surroundings {
         kernel: &kernel,
         is_defined: &|slot| slot != Slot::lane(99),

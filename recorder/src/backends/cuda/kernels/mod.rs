@@ -155,6 +155,7 @@ pub struct Kernels<'a> {
     pub triton: TritonKernels,
     /// The kernel whose machine code was read last.
     last_read: Option<(Kernel, Made<MachineKernel>)>,
+    self_tests: machine::SelfTests,
 }
 
 /// The most registers with which this many warps fit on a multiprocessor. Each quarter of one has 512 registers a lane.
@@ -179,6 +180,7 @@ impl<'a> Kernels<'a> {
             sources: Sources::default(),
             triton,
             last_read: None,
+            self_tests: Default::default(),
         }
     }
 

@@ -53,13 +53,20 @@ impl Kernels<'_> {
         Ok(Study::of_machine_code(&MachineKernel::without_text(self.cubin(kernel)?, &kernel.name)?))
     }
 
+    /// A kernel's machine code, if a twin of that may run on its device.
+    fn read_machine_code(&mut self, kernel: &Kernel) -> Result<MachineKernel, Skip> {
+        let code = MachineKernel::read(self.cubin(kernel)?, &kernel.name)?;
+        let driver = &self.compiler.as_ref().ok_or(Skip::NoPtx)?.driver.file;
+        self.self_tests.require(driver, kernel.architecture, &self.session.options.command)?;
+        Ok(code)
+    }
+
     /// A kernel's machine code, which is kept until its twin has been made.
     pub fn machine_code(&mut self, kernel: &Kernel) -> Made<MachineKernel> {
         match &self.last_read {
             Some((last, made)) if last == kernel => made.clone(),
             _ => {
-                let made = self.cubin(kernel).and_then(|cubin| Ok(MachineKernel::read(cubin, &kernel.name)?));
-                let made = made.map(Rc::new).map_err(Rc::new);
+                let made = self.read_machine_code(kernel).map(Rc::new).map_err(Rc::new);
                 self.last_read.insert((kernel.clone(), made)).1.clone()
             }
         }

@@ -1,14 +1,14 @@
 //! Lays out instructions whose targets are not yet known.
 
-use crate::isa::sass::SIZE;
 use crate::isa::sass::encode::{self, Predicate, Register, Word};
+use crate::isa::sass::{Architecture, SIZE};
 
 /// A place in the code.
 #[derive(Clone, Copy)]
 pub struct Label(usize);
 
-#[derive(Default)]
 pub struct Assembler {
+    pub architecture: Architecture,
     words: Vec<Word>,
     /// The index of each label's instruction, once it has been placed.
     places: Vec<Option<usize>>,
@@ -17,6 +17,10 @@ pub struct Assembler {
 }
 
 impl Assembler {
+    pub fn new(architecture: Architecture) -> Self {
+        Self { architecture, words: Vec::new(), places: Vec::new(), references: Vec::new() }
+    }
+
     pub fn label(&mut self) -> Label {
         self.places.push(None);
         Label(self.places.len() - 1)
@@ -57,7 +61,7 @@ impl Assembler {
     pub fn finish(mut self) -> Option<Vec<Word>> {
         for (at, label) in self.references {
             let distance = self.places[label.0]? as i64 - at as i64 - 1;
-            self.words[at] = self.words[at].with_distance(distance * SIZE as i64);
+            self.words[at] = self.words[at].with_distance(distance * SIZE as i64, self.architecture.generation);
         }
         Some(self.words)
     }

@@ -1,11 +1,12 @@
-//! Keeps nvdisasm's listings on disk. To get a listing is most of the work of rewriting a kernel.
+//! Keeps nvdisasm's listings on disk, since to get one is most of the work of rewriting a kernel. A self-test that has
+//! passed is kept too.
 
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-/// The file for what one build of nvdisasm makes of some code. It has a checksum, so a damaged one is not used.
-pub struct CachedListing(PathBuf);
+/// The file for what one build of a program makes of some input. It has a checksum, so a damaged one is not used.
+pub struct CachedLines(PathBuf);
 
 /// The folder of the files, if the user has a folder for caches.
 pub fn folder() -> Option<PathBuf> {
@@ -13,11 +14,15 @@ pub fn folder() -> Option<PathBuf> {
     Some(absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?.join("gtrace/sass"))
 }
 
-impl CachedListing {
-    pub fn of(folder: &Path, program: &Path, code: &[u8]) -> Option<Self> {
-        let file = program.metadata().ok()?;
-        let build = format!("{} {} {}\n", program.display(), file.len(), file.mtime());
-        Some(Self(folder.join(format!("{:x}", md5::compute([build.as_bytes(), code].concat())))))
+/// What tells one build of a program or a library from another.
+pub fn build_of(path: &Path) -> Option<String> {
+    let file = path.metadata().ok()?;
+    Some(format!("{} {} {}\n", path.display(), file.len(), file.mtime()))
+}
+
+impl CachedLines {
+    pub fn of(folder: &Path, program: &Path, input: &[u8]) -> Option<Self> {
+        Some(Self(folder.join(format!("{:x}", md5::compute([build_of(program)?.as_bytes(), input].concat())))))
     }
 
     pub fn read(&self) -> Option<Vec<String>> {
@@ -41,7 +46,7 @@ mod tests {
     #[test]
     fn a_listing_serves_only_its_own_code_and_only_while_it_is_whole() {
         let (folder, program) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
-        let cached = |code| CachedListing::of(&folder.path().join("sass"), &program, code).unwrap();
+        let cached = |code| CachedLines::of(&folder.path().join("sass"), &program, code).unwrap();
         let texts = ["MOV R0, R1", "EXIT"].map(str::to_owned).to_vec();
         cached(b"one").write(&texts).unwrap();
         assert_eq!((cached(b"one").read(), cached(b"two").read()), (Some(texts), None));

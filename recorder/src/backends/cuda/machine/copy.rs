@@ -22,7 +22,7 @@ use crate::isa::sass::image::Malformed;
 use crate::isa::sass::{Sass, Source};
 
 /// A product takes this many more full stalls than other instructions.
-const PRODUCT_STALLS: usize = 2;
+const PRODUCT_STALLS: usize = 4;
 const DOUBLE_PRODUCT_STALLS: usize = 12;
 
 pub struct Writer<'a> {
@@ -91,17 +91,18 @@ impl Writer<'_> {
 
     /// Writes one of the kernel's own instructions, with any place that it names moved into the copy.
     fn run(&mut self, at: usize) -> Option<()> {
-        let (sass, word) = (&self.parsed[at], self.kernel.words[at].serialised(schedule(&self.parsed[at])));
+        let (sass, architecture) = (&self.parsed[at], self.kernel.architecture);
+        let word = self.kernel.words[at].serialised(schedule(sass, architecture));
         let target = || self.kernel.target(at);
         match sass.opcode {
             "BRA" => self.code.refer(word, self.starts[target()?]),
             "CALL" if sass.has("REL") => self.code.refer(word, self.starts[target()?]),
             "RET" | "BRX" | "BRXU" => self.code.refer(word, self.table),
             // These name the place after the instruction at which lanes meet or return.
-            _ if sass.is("BSSY LEPC") || sass.opens_collective() => {
+            _ if sass.is("BSSY") || sass.is("LEPC") && sass.operands.len() > 1 || sass.opens_collective() => {
                 self.code.refer(word, self.ends[target()?.checked_sub(1)?])
             }
-            _ => self.code.emit(serialised(sass, word)),
+            _ => self.code.emit(serialised(sass, word, architecture)),
         }
         self.code.place(self.ends[at]);
         self.workspace = self.workspace.before(at + 1);
@@ -124,8 +125,8 @@ impl Writer<'_> {
                 Some(_) => Some(self.borrow(at)).map(|first| (first, first.plus(2)))?,
                 None => (self.names.found, self.names.cell),
             };
-            let word = self.kernel.words[at].fetching(found, one)?.serialised(Schedule::WritesLate);
-            self.code.emit([copy(one, 1), word]);
+            let word = self.kernel.words[at].fetching(found, one, self.kernel.architecture.generation)?;
+            self.code.emit([copy(one, 1), word.serialised(Schedule::WritesLate)]);
             self.code.emit(self.workspace.spill.map(|spill| spill.store(Pair, self.names.found, found)));
             self.give_back(found);
         } else {
@@ -183,7 +184,7 @@ pub fn write(
     workspace: Workspace,
     settings: &Settings,
 ) -> Result<Vec<Word>, Unrewritable> {
-    let mut code = Assembler::default();
+    let mut code = Assembler::new(kernel.architecture);
     let [starts, ends] = [(); 2].map(|()| steps.iter().map(|_| code.label()).collect());
     let [entry, logging, table] = [(); 3].map(|()| code.label());
     let (routines, names, origin) = (Routines::new(&mut code), workspace.names(), code.here());
@@ -209,7 +210,7 @@ pub fn write(
         has_block_locks,
     };
     writer.entry().select(logging);
-    writer.code.emit(serialised(&parsed[0], kernel.words[0]));
+    writer.code.emit(serialised(&parsed[0], kernel.words[0], kernel.architecture));
     writer.code.branch(TRUE, second);
     writer.write_table();
     writer.code.place(logging);

@@ -5,9 +5,9 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::cache::{self, CachedListing};
-use super::{ARCHITECTURE, Unrewritable};
-use crate::isa::sass::SIZE;
+use super::Unrewritable;
+use super::cache::{self, CachedLines};
+use crate::isa::sass::{Architecture, SIZE};
 use crate::memory_file::{memory_file, path_of};
 use crate::programs::{find_on_path, is_executable};
 
@@ -43,13 +43,14 @@ fn instructions(listing: &str, count: usize) -> Option<Vec<String>> {
 }
 
 /// Like [`disassemble`], but nvdisasm runs only for code that no earlier run has met.
-pub fn recall_or_disassemble(code: &[u8]) -> Result<Vec<String>, Unrewritable> {
-    let cached = cache::folder().zip(find()).and_then(|(folder, program)| CachedListing::of(&folder, &program, code));
-    let known = cached.as_ref().and_then(CachedListing::read).filter(|texts| texts.len() == code.len() / SIZE as usize);
+pub fn recall_or_disassemble(code: &[u8], architecture: Architecture) -> Result<Vec<String>, Unrewritable> {
+    let key = [&architecture.number.to_le_bytes(), code].concat();
+    let cached = cache::folder().zip(find()).and_then(|(folder, program)| CachedLines::of(&folder, &program, &key));
+    let known = cached.as_ref().and_then(CachedLines::read).filter(|texts| texts.len() == code.len() / SIZE as usize);
     if let Some(texts) = known {
         return Ok(texts);
     }
-    let texts = disassemble(code)?;
+    let texts = disassemble(code, architecture)?;
     if let Some(Err(error)) = cached.map(|cached| cached.write(&texts)) {
         tracing::debug!(%error, "a listing was not cached");
     }
@@ -57,12 +58,12 @@ pub fn recall_or_disassemble(code: &[u8]) -> Result<Vec<String>, Unrewritable> {
 }
 
 /// The text of each instruction of some code, which starts at address 0.
-pub fn disassemble(code: &[u8]) -> Result<Vec<String>, Unrewritable> {
+pub fn disassemble(code: &[u8], architecture: Architecture) -> Result<Vec<String>, Unrewritable> {
     let program = find().ok_or(Unrewritable::NoDisassembler)?;
     let run = || {
         let mut file = memory_file()?;
         file.write_all(code)?;
-        let arguments = ["--binary".to_owned(), format!("SM{ARCHITECTURE}"), path_of(file.as_raw_fd())];
+        let arguments = ["--binary".to_owned(), format!("SM{}", architecture.number), path_of(file.as_raw_fd())];
         Command::new(&program).args(arguments).stdin(Stdio::null()).output()
     };
     let fail = |cause: &str| Unrewritable::Disassembler(format!("{}: {cause}", program.display()));

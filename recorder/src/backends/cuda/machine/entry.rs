@@ -11,7 +11,7 @@ use crate::backends::cuda::layout::{
     SHARD_CONTROL_BYTES, STARTED_BLOCKS,
 };
 use crate::backends::cuda::twin::{Selection, Settings};
-use crate::isa::sass::LaunchConstants;
+use crate::isa::sass::ConstantBank;
 use crate::isa::sass::encode::Logic::{And, Or};
 use crate::isa::sass::encode::Width::{Pair, Single};
 use crate::isa::sass::encode::*;
@@ -40,14 +40,30 @@ pub fn write_number(code: &mut Assembler, names: Names, result: Register, index:
     }
 }
 
-/// Puts the index of this block's cluster along an axis in a register, as ptxas finds it. A launch that names no
-/// clusters has one for each block.
-fn cluster_index(index: Register, spare: Register, axis: u8) -> impl Iterator<Item = Word> {
-    let share = load_constant(Single, spare, LaunchConstants::CLUSTER_SHARE + 4 * u32::from(axis));
-    [special(index, Special::Block(axis)), share].into_iter().chain(scale(index, spare))
-}
-
 impl Entry<'_> {
+    fn bank(&self) -> &'static ConstantBank {
+        self.code.architecture.bank()
+    }
+
+    /// Puts the index of this block's cluster along an axis in a register, and the number of clusters in another, as ptxas
+    /// finds them. A launch that names no clusters has one for each block.
+    fn locate_cluster(&mut self, index: Register, count: Register, axis: u8) {
+        let (bank, along) = (self.bank(), 4 * u32::from(axis));
+        self.code.emit([special(index, Special::Block(axis))]);
+        let Some([shares, counts]) = bank.clusters else {
+            return self.code.emit([load_constant(Single, count, bank.grid_size + along)]);
+        };
+        let fetch = |offset: u32| match bank.cluster_stride {
+            0 => vec![load_constant(Single, count, offset + along)],
+            stride => vec![
+                cluster_size(count),
+                multiply_add(count, count, stride as u32, ZERO),
+                load_constant_at(Single, count, count, offset + along),
+            ],
+        };
+        self.code.emit(fetch(shares).into_iter().chain(scale(index, count)).chain(fetch(counts)));
+    }
+
     /// Puts the product of three sizes in a register.
     fn volume(&mut self, result: Register, sizes: u32) {
         let size = self.names.spare;
@@ -66,9 +82,8 @@ impl Entry<'_> {
         }
         self.code.emit([copy(rank, 1)]);
         for axis in 0..3 {
-            self.code.emit(cluster_index(index, size, axis));
+            self.locate_cluster(index, size, axis);
             self.code.emit([
-                load_constant(Single, size, LaunchConstants::CLUSTERS + 4 * u32::from(axis)),
                 shift_right(middle, size, 1),
                 add(size, size, u32::MAX),
                 compare(HOLDS, index, Test::Equal, 0),
@@ -82,7 +97,7 @@ impl Entry<'_> {
     /// Sets `LEADS` in the first thread of the block, `shard` to the counters and `at` to the shared memory.
     fn prepare_to_ask(&mut self) {
         let Names { at: host, shard: counters, start, .. } = self.names;
-        write_number(self.code, self.names, start, Special::Thread, LaunchConstants::BLOCK_SIZE);
+        write_number(self.code, self.names, start, Special::Thread, self.bank().block_size);
         self.code.emit([
             compare(LEADS, start, Test::Equal, 0),
             load_constant(Pair, counters, self.parameters + COUNTERS),
@@ -110,7 +125,7 @@ impl Entry<'_> {
     fn look_up_block(&mut self) {
         let Names { at: host, start: block, spare: entry, .. } = self.names;
         self.prepare_to_ask();
-        write_number(self.code, self.names, block, Special::Block, LaunchConstants::GRID_SIZE);
+        write_number(self.code, self.names, block, Special::Block, self.bank().grid_size);
         self.code.emit([
             logic(And, entry, block, BLOCK_LIST_LENGTH as u32 - 1),
             multiply_add_wide(host, entry, 4, host),
@@ -143,7 +158,7 @@ impl Entry<'_> {
             compare(HOLDS, gate, Test::AtLeast, rank),
         ]);
         self.code.emit(vote_in_block(HOLDS));
-        self.volume(blocks, LaunchConstants::GRID_SIZE);
+        self.volume(blocks, self.bank().grid_size);
         self.code.emit([
             copy(own, 1),
             select(own.plus(1), !HOLDS, ZERO, 1),
@@ -179,9 +194,9 @@ impl Entry<'_> {
     pub fn identify(&mut self) {
         let Names { who, shard, units: rank, start: block, mask: warp, stretch: warps, cell: group, .. } = self.names;
         self.rank();
-        write_number(self.code, self.names, block, Special::Block, LaunchConstants::GRID_SIZE);
-        write_number(self.code, self.names, warp, Special::Thread, LaunchConstants::BLOCK_SIZE);
-        self.volume(warps, LaunchConstants::BLOCK_SIZE);
+        write_number(self.code, self.names, block, Special::Block, self.bank().grid_size);
+        write_number(self.code, self.names, warp, Special::Thread, self.bank().block_size);
+        self.volume(warps, self.bank().block_size);
         self.code.emit([
             add(warps, warps, 31),
             shift_right(warps, warps, 5),
@@ -196,10 +211,8 @@ impl Entry<'_> {
         let (cluster, index, count) = (block, warp, warps);
         self.code.emit([copy(cluster, 0)]);
         for axis in [2, 1, 0] {
-            let clusters = load_constant(Single, count, LaunchConstants::CLUSTERS + 4 * u32::from(axis));
-            self.code.emit(
-                cluster_index(index, count, axis).chain([clusters, multiply_add(cluster, cluster, count, index)]),
-            );
+            self.locate_cluster(index, count, axis);
+            self.code.emit([multiply_add(cluster, cluster, count, index)]);
         }
         self.code.emit([
             load_constant(Pair, group, self.parameters + GROUP),

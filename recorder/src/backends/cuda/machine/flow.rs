@@ -22,6 +22,7 @@ pub fn constant(code: &[Sass], at: usize, operand: &str) -> Option<u64> {
     }
     let at = writer(code, at, operand)?;
     match (code[at].opcode, &code[at].operands[..]) {
+        _ if code[at].has("64 WIDE") => None,
         ("MOV" | "UMOV", [_, source]) | ("IMAD", [_, "RZ", "RZ", source]) => constant(code, at, source),
         _ => None,
     }

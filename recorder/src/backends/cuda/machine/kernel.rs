@@ -5,15 +5,16 @@ use std::ops::Range;
 use gtrace_format::model::{Argument, Dim3, FunctionId};
 use rustc_hash::FxHashMap;
 
+use super::Unrewritable;
 use super::disassembler::recall_or_disassemble;
-use super::{ARCHITECTURE, Unrewritable};
 use crate::backends::cuda::facts::Facts;
 use crate::isa::sass::encode::Word;
 use crate::isa::sass::image::{Attribute, CubinImage, Malformed, Relocation, Section, Symbol, SymbolKind};
-use crate::isa::sass::{SIZE, Sass};
+use crate::isa::sass::{Architecture, SIZE, Sass};
 
 /// The kinds of attribute that are read or changed.
 pub mod attribute {
+    pub const READS_BLOCK_Z: u8 = 0x04;
     pub const MOST_THREADS: u8 = 0x05;
     pub const PARAMETER_BANK: u8 = 0x0a;
     pub const EXTERNALS: u8 = 0x0f;
@@ -27,14 +28,12 @@ pub mod attribute {
     pub const BRANCH_TARGETS: u8 = 0x34;
     pub const BARRIERS: u8 = 0x4c;
     /// Those that hold for the twin as they stand: versions, flags, clusters, and lists of the original's instructions for tools.
-    pub const KEPT: [u8; 23] = [
+    pub const KEPT: [u8; 24] = [
         0x04, 0x1c, 0x1d, 0x1e, 0x28, 0x29, 0x2b, 0x2e, 0x31, 0x35, 0x36, 0x37, 0x38, 0x39, 0x3d, 0x3e, 0x3f, 0x44,
-        0x46, 0x50, 0x54, 0x55, 0x5f,
+        0x46, 0x4a, 0x50, 0x54, 0x55, 0x5f,
     ];
 }
 
-/// Where the parameters start in constant bank 0.
-const FIRST_PARAMETER: u64 = 0x210;
 /// The functions of the driver that a twin may call.
 pub const PRINT: &str = "vprintf";
 pub const FAIL_ASSERTION: &str = "__assertfail";
@@ -47,6 +46,7 @@ pub struct Import {
 
 pub struct MachineKernel {
     pub image: CubinImage,
+    pub architecture: Architecture,
     pub name: String,
     /// The index of its symbol.
     pub symbol: usize,
@@ -77,7 +77,7 @@ fn index_of(offset: u64) -> usize {
 impl MachineKernel {
     pub fn read(cubin: &[u8], name: &str) -> Result<Self, Unrewritable> {
         let mut kernel = Self::without_text(cubin, name)?;
-        kernel.texts = recall_or_disassemble(kernel.image.data(kernel.section))?;
+        kernel.texts = recall_or_disassemble(kernel.image.data(kernel.section), kernel.architecture)?;
         kernel.imports = kernel.find_imports()?;
         Ok(kernel)
     }
@@ -85,9 +85,9 @@ impl MachineKernel {
     /// All that needs no disassembler.
     pub fn without_text(cubin: &[u8], name: &str) -> Result<Self, Unrewritable> {
         let image = CubinImage::new(cubin.to_vec())?;
-        if image.architecture() != ARCHITECTURE {
-            return Err(Unrewritable::Architecture(image.architecture()));
-        }
+        let architecture =
+            Architecture::new(image.architecture()).ok_or(Unrewritable::Architecture(image.architecture()))?;
+        let first_parameter = architecture.bank().parameters.into();
         let symbols = image.symbols();
         let is_function = |symbol: &&Symbol| symbol.kind == SymbolKind::Function;
         let symbol = symbols.iter().position(|symbol| is_function(&symbol) && symbol.name == name);
@@ -111,6 +111,7 @@ impl MachineKernel {
         let mut functions: Vec<_> = within.map(|it| (index_of(it.offset), it.name.clone())).collect();
         functions.sort();
         let mut kernel = Self {
+            architecture,
             name: name.to_owned(),
             symbol,
             section,
@@ -119,7 +120,7 @@ impl MachineKernel {
             attributes: image.attributes(own)?,
             registers: need(attribute::REGISTERS)?.min(255),
             stack: need(attribute::STACK_SIZE)?,
-            parameters: FIRST_PARAMETER..FIRST_PARAMETER,
+            parameters: first_parameter..first_parameter,
             arguments: Vec::new(),
             prints: false,
             functions,
@@ -135,8 +136,8 @@ impl MachineKernel {
     fn take_in(&mut self, Attribute { kind, words, .. }: &Attribute, symbols: &[Symbol]) -> Result<(), Unrewritable> {
         use attribute::*;
         match (*kind, &words[..]) {
-            (PARAMETER_BANK, &[_, place]) if u64::from(place & 0xffff) == FIRST_PARAMETER => {
-                self.parameters.end = FIRST_PARAMETER + u64::from(place >> 16)
+            (PARAMETER_BANK, &[_, place]) if u64::from(place & 0xffff) == self.parameters.start => {
+                self.parameters.end = self.parameters.start + u64::from(place >> 16)
             }
             (PARAMETER, &[_, place, size]) => {
                 self.arguments.push(Argument { offset: place >> 16, size: size >> 18, scalar: None, pointee: None })
@@ -179,7 +180,8 @@ impl MachineKernel {
 
     /// The index of the instruction that a branch, a call or the like names.
     pub fn target(&self, at: usize) -> Option<usize> {
-        let offset = u64::try_from((at as i64 + 1) * SIZE as i64 + self.words[at].distance()).ok()?;
+        let distance = self.words[at].distance(self.architecture.generation);
+        let offset = u64::try_from((at as i64 + 1) * SIZE as i64 + distance).ok()?;
         (offset % SIZE == 0 && index_of(offset) < self.words.len()).then_some(index_of(offset))
     }
 

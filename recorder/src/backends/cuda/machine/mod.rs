@@ -6,8 +6,10 @@
 //! The twin keeps the original's code where it is, for the blocks that do not log, and `copy` appends a copy that does,
 //! with the stores of `values`. `entry` chooses between the two, `runtime` opens records, and both keep their state in the registers of `workspace`.
 //! `assembler` lays all that out, and `packing` puts it in the cubin. `prober` writes a twin that logs nothing, and
-//! only finds the blocks that store to some addresses.
+//! only finds the blocks that store to some addresses. `self_test` shows that twins work on a device.
 
+#[cfg(test)]
+mod architecture_tests;
 mod assembler;
 mod cache;
 mod copy;
@@ -19,6 +21,7 @@ mod packing;
 mod prober;
 mod program;
 mod runtime;
+mod self_test;
 mod steps;
 mod stretches;
 #[cfg(test)]
@@ -31,21 +34,21 @@ use gtrace_format::model::Program;
 pub use self::disassembler::{HOW_TO_GET, find as find_disassembler};
 pub use self::kernel::MachineKernel;
 pub use self::program::{heading, short_name};
+pub use self::self_test::{SelfTests, run_self_test_kernels, self_test};
 use self::workspace::Workspace;
 use super::lower::Stretch;
 use super::twin::Settings;
 use crate::isa::sass::image::{CubinImage, Malformed, SymbolKind};
-
-/// The architecture whose encodings and hazards are known.
-const ARCHITECTURE: u32 = 90;
 
 /// Why a kernel's machine code is not rewritten.
 #[derive(Debug, thiserror::Error)]
 pub enum Unrewritable {
     #[error("the driver compiles it from PTX, so gtrace does not have its machine code")]
     NoCubin,
-    #[error("its machine code is for sm_{0}, and gtrace rewrites only that of sm_{ARCHITECTURE}")]
+    #[error("its machine code is for sm_{0}, and gtrace rewrites only that of sm_80 to sm_121")]
     Architecture(u32),
+    #[error("the self-test of rewritten machine code did not pass on this device: {0}")]
+    SelfTest(String),
     #[error("nvdisasm, which reads its machine code, was not found")]
     NoDisassembler,
     #[error("nvdisasm could not read its machine code: {0}")]

@@ -3,9 +3,9 @@
 use super::Unrewritable;
 use super::kernel::{MachineKernel, attribute};
 use super::workspace::Workspace;
-use crate::isa::sass::SIZE;
 use crate::isa::sass::encode::{self, Word};
 use crate::isa::sass::image::{Attribute, CubinImage, GROWTH, Malformed, SymbolKind};
+use crate::isa::sass::{Generation, SIZE};
 
 /// Code ends with room for at least this many instructions, which the hardware fetches ahead.
 const FETCHED_AHEAD: usize = 16;
@@ -13,7 +13,8 @@ const FETCHED_AHEAD: usize = 16;
 const MAX_PARAMETER_BYTES: u32 = 0x1100;
 /// The last word of the attribute of a parameter of 8 bytes in the constant bank.
 const PARAMETER_SHAPE: u32 = 8 << 18 | 0x1f << 12;
-/// The formats of attributes that hold one byte, and two.
+/// The formats of attributes that hold nothing, one byte, and two.
+const FLAG: u8 = 1;
 const BYTE: u8 = 2;
 const SHORT: u8 = 3;
 
@@ -72,8 +73,14 @@ pub fn pack(
     for most in own.iter_mut().filter(|it| it.kind == attribute::MOST_REGISTERS) {
         most.words[0] = most.words[0].max(workspace.registers);
     }
+    // Before sm_90, a block is told its third index only if its kernel says that it reads that.
+    if kernel.architecture.generation == Generation::Ampere && own.iter().all(|it| it.kind != attribute::READS_BLOCK_Z)
+    {
+        own.push(Attribute { kind: attribute::READS_BLOCK_Z, format: FLAG, words: vec![0] });
+    }
+    image.set_registers(kernel.section, workspace.registers);
     if image.is_old() {
-        image.set_old_needs(kernel.section, workspace.registers);
+        image.set_old_barrier(kernel.section);
     } else if own.iter().all(|it| it.kind != attribute::BARRIERS) {
         own.push(Attribute { kind: attribute::BARRIERS, format: BYTE, words: vec![1] });
     }

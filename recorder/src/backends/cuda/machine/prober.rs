@@ -17,7 +17,7 @@ use crate::isa::sass::encode::Logic::And;
 use crate::isa::sass::encode::Width::{Pair, Single};
 use crate::isa::sass::encode::*;
 use crate::isa::sass::image::Malformed;
-use crate::isa::sass::{GENERAL, LaunchConstants, MemoryOperand, Sass, UNIFORM};
+use crate::isa::sass::{GENERAL, MemoryOperand, Sass, UNIFORM};
 use crate::isa::transfer::Transfer;
 
 /// Its one parameter points to the address of the shared memory, and then to the addresses that are sought.
@@ -35,7 +35,7 @@ fn written(sass: &Sass) -> Option<MemoryOperand> {
 fn write_test(code: &mut Assembler, names: Names, parameter: u32, count: usize, origin: Label) {
     let Names { at, cell, mask, who: host, stamp: entry, spare, shard: list, units, start: block, .. } = names;
     let sought = spare.plus(2);
-    write_number(code, names, block, Special::Block, LaunchConstants::GRID_SIZE);
+    write_number(code, names, block, Special::Block, code.architecture.bank().grid_size);
     code.emit([
         load_constant(Pair, list, parameter),
         logic(And, cell, block, BLOCK_LIST_LENGTH as u32 - 1),
@@ -82,10 +82,10 @@ pub fn write(
     workspace: Workspace,
     count: usize,
 ) -> Result<Vec<Word>, Unrewritable> {
-    let (mut code, names, mut detours) = (Assembler::default(), workspace.names(), Vec::new());
+    let (mut code, names, mut detours) = (Assembler::new(kernel.architecture), workspace.names(), Vec::new());
     let (origin, test) = (code.here(), code.label());
     for (at, (sass, word)) in parsed.iter().zip(&kernel.words).enumerate() {
-        let words = serialised(sass, *word);
+        let words = serialised(sass, *word, kernel.architecture);
         let stays = words.len() == 1 && written(sass).is_none();
         let stores_in_bulk = |(_, it): &(usize, Transfer)| matches!(it, Transfer::Bulk { inward: false, .. });
         if steps[at].transfers.iter().any(stores_in_bulk) || steps[at].is_joined && !stays {

@@ -8,7 +8,8 @@ use super::kernel::{FAIL_ASSERTION, MachineKernel};
 use crate::backends::cuda::lower::{Opening, Role};
 use crate::isa::sass::encode::{self, Schedule, Word};
 use crate::isa::sass::{
-    self, KernelFacts, LOCAL_WINDOW, LaunchConstants, Logged, SHARED_WINDOW, STORED, Sass, Source, Surroundings,
+    self, Architecture, ConstantBank, Generation, KernelFacts, LOCAL_WINDOW, Logged, SHARED_WINDOW, STORED, Sass,
+    Source, Sum, Surroundings,
 };
 use crate::isa::transfer::{Queue, Transfer};
 
@@ -65,22 +66,25 @@ fn role(sass: &Sass) -> Role {
 }
 
 /// Which scoreboard an instruction needs.
-pub fn schedule(sass: &Sass) -> Schedule {
+pub fn schedule(sass: &Sass, architecture: Architecture) -> Schedule {
     const WRITE_LATE: &str = "LD LDG LDL LDS LDSM LDC ATOM ATOMG ATOMS MUFU S2R S2UR SHFL I2F F2I F2F FRND POPC FLO BREV \
-        MOVM B2R BMOV MATCH REDUX FCHK QSPC SYNCS";
+        MOVM B2R BMOV MATCH REDUX FCHK QSPC SYNCS LDCU";
+    let is_late = sass.is(WRITE_LATE)
+        || sass.is("DADD DMUL DFMA DSETP DMMA") && !architecture.has_prompt_doubles()
+        || sass.is("R2UR") && architecture.generation == Generation::Ampere;
     match sass.opcode {
         _ if sass.never_runs() => Schedule::Fixed,
         "ST" | "STG" | "STL" | "STS" | "STSM" | "LDGSTS" | "RED" | "REDG" => Schedule::ReadsLate,
         "CCTL" if !sass.operands.is_empty() => Schedule::ReadsLate,
-        _ if sass.is(WRITE_LATE) && sass.written().is_some_and(|all| all.is_empty()) => Schedule::ReadsLate,
-        _ if sass.is(WRITE_LATE) => Schedule::WritesLate,
+        _ if is_late && sass.written().is_some_and(|all| all.is_empty()) => Schedule::ReadsLate,
+        _ if is_late => Schedule::WritesLate,
         _ => Schedule::Fixed,
     }
 }
 
 /// The code that runs one of the kernel's instructions, so that any code may come before and after it.
-pub fn serialised(sass: &Sass, word: Word) -> Vec<Word> {
-    let word = word.serialised(schedule(sass));
+pub fn serialised(sass: &Sass, word: Word, architecture: Architecture) -> Vec<Word> {
+    let word = word.serialised(schedule(sass, architecture));
     match sass.opcode {
         _ if sass.multiplies_in_group() => word.awaited_in_group().to_vec(),
         // Each product has its own arrival and its own wait.
@@ -93,6 +97,10 @@ pub fn serialised(sass: &Sass, word: Word) -> Vec<Word> {
 fn is_followed(kernel: &MachineKernel, sass: &Sass, at: usize) -> bool {
     match sass.opcode {
         "JMP" | "JMX" => false,
+        // No self-test shows that later hardware lays out their operands and tensor maps as sm_90 does.
+        _ if sass.is_of_hopper() && kernel.architecture.generation != Generation::Hopper => false,
+        // A return address is worked out from it, which holds only in the original. A failed assertion does not return.
+        "LEPC" if sass.operands.len() == 1 => !kernel.prints,
         "WARPGROUP" => sass.has("ARRIVE DEPBAR"),
         // A guard would part a product from the instructions that are put around it.
         _ if sass.multiplies_in_group() => sass.guard().is_none(),
@@ -127,14 +135,13 @@ fn external_call(kernel: &MachineKernel, code: &[Sass], at: usize, registers: &[
 }
 
 /// Has the first instruction log where generic addresses reach shared and local memory.
-fn log_windows(first: &mut Step) {
-    let (low, high) = (STORED, STORED.plus(1));
-    for (slot, offset) in
-        [(SHARED_WINDOW, LaunchConstants::SHARED_WINDOW), (LOCAL_WINDOW, LaunchConstants::LOCAL_WINDOW)]
-    {
+fn log_windows(first: &mut Step, bank: &ConstantBank) {
+    let (low, high, in_bank) = (STORED, STORED.plus(1), |offset: u32| [offset, offset + 4].map(Source::Constant));
+    let shared = bank.shared_window.map_or([Source::Sum(Sum::default()), Source::SharedWindow], in_bank);
+    for (slot, sources) in [(SHARED_WINDOW, shared), (LOCAL_WINDOW, in_bank(bank.local_window))] {
         let whole = Recipe::new(Operation::Insert(32), Scalar::Unsigned(32), &[low.into(), high.into()]);
         first.model.ops.extend([sass::log(low), sass::log(high), Op::Compute(slot, whole)]);
-        first.sources.extend([offset, offset + 4].map(Source::Constant));
+        first.sources.extend(sources);
     }
 }
 
@@ -181,7 +188,8 @@ fn join_collectives(code: &[Sass], steps: &mut [Step]) -> Result<(), usize> {
 pub fn lower(kernel: &MachineKernel, code: &[Sass], full: bool) -> Result<Vec<Step>, Unrewritable> {
     let refuse = |at: usize| Unrewritable::Instruction(kernel.texts[at].clone());
     let (registers, defined) = (registers(code), flow::defined(kernel, code));
-    let facts = KernelFacts { registers: &registers, parameters: kernel.parameters.clone(), full };
+    let bank = kernel.architecture.bank();
+    let facts = KernelFacts { registers: &registers, bank, parameters: kernel.parameters.clone(), full };
     let commits = |queue: &Queue| code.iter().any(|sass| sass.commits() == Some(*queue));
     let queues: Vec<_> = [Queue::Short, Queue::Bulk].into_iter().filter(commits).collect();
     let step = |(at, sass): (usize, &Sass)| {
@@ -217,6 +225,6 @@ pub fn lower(kernel: &MachineKernel, code: &[Sass], full: bool) -> Result<Vec<St
         return Err(refuse(0));
     }
     mark_loads_of_swaps(code, &mut steps);
-    log_windows(&mut steps[0]);
+    log_windows(&mut steps[0], bank);
     Ok(steps)
 }

@@ -7,16 +7,14 @@ use super::*;
 use crate::backends::cuda::tests::{compile, has_nvcc};
 use crate::backends::cuda::twin::Selection;
 use crate::isa::sass::Sass;
-use crate::isa::sass::encode::Width::{Pair, Quad, Single};
-use crate::isa::sass::encode::*;
 use crate::isa::sass::image::{Attribute, SymbolKind};
 
 /// The set-up that installs nvcc installs nvdisasm too.
-fn cubin(program: &str, flags: &[&str]) -> Option<Vec<u8>> {
+pub(super) fn cubin(program: &str, flags: &[&str]) -> Option<Vec<u8>> {
     has_nvcc().then(|| compile(program, &[flags, &["-cubin"]].concat()))
 }
 
-fn kernels(cubin: &[u8]) -> Vec<String> {
+pub(super) fn kernels(cubin: &[u8]) -> Vec<String> {
     let symbols = CubinImage::new(cubin.to_vec()).unwrap().symbols().into_iter();
     let functions = symbols.filter(|symbol| symbol.kind == SymbolKind::Function).map(|symbol| symbol.name);
     functions.filter(|name| name.starts_with("_Z")).collect()
@@ -26,79 +24,18 @@ fn settings(selection: Selection) -> Settings {
     Settings { shards: 4, selection, full: true }
 }
 
-fn texts(words: &[Word]) -> Vec<String> {
-    disassemble(&words.iter().flat_map(|word| word.0.to_le_bytes()).collect::<Vec<_>>()).unwrap()
-}
-
-#[test]
-fn each_encoding_reads_back_as_meant() {
-    let (a, b, c, p, q, base) = (Register(4), Register(8), Register(12), Predicate(1), Predicate(2), Uniform(9));
-    let ([commit, wait], [meet, read]) = (await_copies(), vote_in_block(p));
-    let ([convert, product, truncate], [arrive, _, depart]) = (scale(a, b), nothing().awaited_in_group());
-    let meant = [
-        (branch().with_distance(0x12340).when(!p), "@!P1 BRA 0x12350"),
-        (call().with_distance(-0x20), "CALL.REL.NOINC 0x0"),
-        (return_to(a).with_distance(-0x30), "RET.REL.NODEC R4 0x0"),
-        (nothing(), "NOP"),
-        (trap(), "BPT.TRAP 0x1"),
-        (copy(a, b), "MOV R4, R8"),
-        (copy(a, 0x8000_0001), "MOV R4, 0x80000001"),
-        (copy_uniform(a, base), "MOV R4, UR9"),
-        (copy_uniform_predicate(p, 5), "PLOP3.LUT P1, PT, PT, PT, UP5, 0x80, 0x0"),
-        (add(a, b, c), "IADD3 R4, R8, R12, RZ"),
-        (subtract(a, b, c), "IMAD R4, R12, -0x1, R8"),
-        (multiply_add(a, b, c, a), "IMAD R4, R8, R12, R4"),
-        (multiply_add_wide(a, b, 3, c), "IMAD.WIDE.U32 R4, R8, 0x3, R12"),
-        (logic(Logic::Xor, a, b, c), "LOP3.LUT R4, R8, R12, RZ, 0x3c, !PT"),
-        (shift_right(a, b, c), "SHF.R.U32.HI R4, RZ, R12, R8"),
-        (select(a, !p, b, 1), "SEL R4, R8, 0x1, !P1"),
-        (compare(p, a, Test::Below, b), "ISETP.LT.U32.AND P1, PT, R4, R8, PT"),
-        (compare(p, a, Test::AtMost, 7), "ISETP.LE.U32.AND P1, PT, R4, 0x7, PT"),
-        (compare_and(p, a, Test::AtLeast, b, !q), "ISETP.GE.AND P1, PT, R4, R8, !P2"),
-        (compare_and(p, a, Test::Greater, b, q), "ISETP.GT.AND P1, PT, R4, R8, P2"),
-        (compare_or(p, a, Test::Equal, b, q), "ISETP.EQ.OR P1, PT, R4, R8, P2"),
-        (compare_or(p, a, Test::Unequal, b, q), "ISETP.NE.OR P1, PT, R4, R8, P2"),
-        (ballot(a, !p), "VOTE.ANY R4, PT, !P1"),
-        (vote(p, q), "VOTE.ANY P1, P2"),
-        (highest_bit(a, b), "FLO.U32 R4, R8"),
-        (shuffle(a, b, c), "SHFL.IDX PT, R4, R8, R12, 0x1f"),
-        (special(a, Special::Lane), "S2R R4, SR_LANEID"),
-        (special(a, Special::Thread(2)), "S2R R4, SR_TID.Z"),
-        (special(a, Special::Block(1)), "S2R R4, SR_CTAID.Y"),
-        (time(a), "CS2R R4, SR_GLOBALTIMERLO"),
-        (save_predicates(a), "P2R R4, PR, RZ, 0x7f"),
-        (restore_predicates(a), "R2P PR, R4, 0x7f"),
-        (load_constant(Pair, a, 0x1228), "LDC.64 R4, c[0x0][0x1228]"),
-        (load_constant_uniform(base, 0x28), "ULDC UR9, c[0x0][0x28]"),
-        (load(Quad, a, b, 0x80), "LDG.E.128.STRONG.SYS R4, [R8.64+URZ+0x80]"),
-        (store(Pair, a, 0xc0080, b), "STG.E.64.STRONG.SYS [R4.64+URZ+0xc0080], R8"),
-        (fetch_add(Single, a, b, 16, c), "ATOMG.E.ADD.STRONG.GPU PT, R4, [R8.64+URZ+0x10], R12"),
-        (fetch_add(Pair, a, b, 16, c), "ATOMG.E.ADD.64.STRONG.GPU PT, R4, [R8.64+URZ+0x10], R12"),
-        (compare_and_swap(a, b, 16, c), "ATOMG.E.CAS.STRONG.GPU PT, R4, [R8+0x10], R12, R13"),
-        (load_local(Single, a, (b, base), -0x20), "LDL R4, [R8+UR9+-0x20]"),
-        (store_local(Quad, (ZERO, base), -0x20, a), "STL.128 [UR9+-0x20], R4"),
-        (load_shared(a, b, base, 4), "LDS R4, [R8+UR9+0x4]"),
-        (convert, "I2FP.F32.U32 R4, R4"),
-        (product, "FMUL R4, R4, R8"),
-        (truncate, "F2I.U32.TRUNC.NTZ R4, R4"),
-        (arrive, "WARPGROUP.ARRIVE"),
-        (depart, "WARPGROUP.DEPBAR.LE gsb0, 0x0"),
-        (commit, "LDGDEPBAR"),
-        (wait, "DEPBAR.LE SB0, 0x0"),
-        (meet, "BAR.RED.OR.DEFER_BLOCKING 0x0, P1"),
-        (read, "B2R.RESULT RZ, P1"),
-    ];
-    if has_nvcc() {
-        assert_eq!(texts(&meant.map(|(word, _)| word)), meant.map(|(_, text)| text));
-    }
-}
-
 /// What must be the same in an instruction and its copy. An atomic may gain a result, and a branch has another target.
 fn gist(text: &str) -> String {
     let text = &text.replace(".reuse", "");
     let sass = Sass::new(text);
     match sass.address() {
-        Some(operand) if sass.updates() => format!("atomic {:?} {} {}", operand.space, operand.offset, operand.size),
+        Some(operand) if sass.updates() && sass.has("POPC") => format!("ATOMS.ADD {}", operand.offset),
+        Some(operand) if sass.is("ATOMS") && sass.has("ADD") => format!("ATOMS.ADD {}", operand.offset),
+        Some(_) if sass.updates() => {
+            let modifiers = text.split(' ').find_map(|word| word.strip_prefix(sass.opcode));
+            let inputs = sass.operands.iter().skip_while(|operand| !operand.contains('['));
+            format!("atomic {modifiers:?} {:?}", inputs.collect::<Vec<_>>())
+        }
         _ if sass.is("BRA BRX BSSY CALL RET LEPC") || sass.opens_collective() => {
             text.rsplit_once(' ').map_or(text.as_str(), |(rest, _)| rest).to_owned()
         }
@@ -114,13 +51,13 @@ fn assert_is_twin(kernel: &MachineKernel, made: Rewritten) -> MachineKernel {
     assert_eq!(twin.words[1..kernel.words.len()], kernel.words[1..]);
     assert_eq!(twin.arguments[..kernel.arguments.len()], kernel.arguments);
     assert_eq!(twin.arguments.len(), kernel.arguments.len() + entry::EXTRA_PARAMETERS as usize);
-    let added = texts(&twin.words).split_off(kernel.words.len());
+    let added = disassemble(twin.image.data(twin.section), twin.architecture).unwrap().split_off(kernel.words.len());
     let mut copied = added.iter().map(|text| gist(text));
     let mut reached: Vec<_> =
         made.stretches.iter().flat_map(|it| &it.runs).flat_map(|(first, count)| first.0..first.0 + count).collect();
     reached.dedup();
     for text in reached.iter().map(|at| &kernel.texts[*at as usize]) {
-        assert!(copied.any(|copy| copy == gist(text)), "{} lacks {text}", kernel.name);
+        assert!(copied.any(|copy| copy == gist(text)), "{} lacks {text} on {}", kernel.name, kernel.architecture);
     }
     let ops = reached.iter().flat_map(|at| &made.program.instructions[*at as usize].ops);
     let words = |op: &Op| if let Op::Log(_, bytes) | Op::Check(_, bytes) = op { bytes.div_ceil(4).into() } else { 0 };
@@ -131,20 +68,26 @@ fn assert_is_twin(kernel: &MachineKernel, made: Rewritten) -> MachineKernel {
     twin
 }
 
-/// Requires that each kernel of a program has a twin with spare registers and one with none, and that the program has
-/// these instructions.
+/// Requires that a kernel has a twin with spare registers, and one with none.
+pub(super) fn assert_has_both_twins(kernel: &MachineKernel, selection: Selection) {
+    let (settings, most) = (settings(selection), kernel.registers.max(32));
+    let twin =
+        |most| rewrite(kernel, &settings, most).unwrap_or_else(|cause| panic!("{}: {cause}", kernel.architecture));
+    assert_is_twin(kernel, twin(255));
+    let tight = assert_is_twin(kernel, twin(most));
+    assert!(tight.registers <= most && tight.stack > kernel.stack, "{}", kernel.name);
+}
+
+/// Requires that each kernel of a program has both twins, and that the program has these instructions.
 fn assert_has_twins(program: &str, opcodes: &str) {
     let Some(cubin) = cubin(program, &["-O3", "-arch=sm_90a"]) else { return };
     let selections =
         [Selection::Gated, Selection::Listed, Selection::All, Selection::Ranges(vec!["1-2".parse().unwrap()])];
     let mut code = String::new();
     for (name, selection) in kernels(&cubin).iter().zip(selections.into_iter().cycle()) {
-        let (kernel, settings) = (MachineKernel::read(&cubin, name).unwrap(), settings(selection));
+        let kernel = MachineKernel::read(&cubin, name).unwrap();
         code += &kernel.texts.join("\n");
-        assert_is_twin(&kernel, rewrite(&kernel, &settings, 255).unwrap());
-        let most = kernel.registers.max(32);
-        let tight = assert_is_twin(&kernel, rewrite(&kernel, &settings, most).unwrap());
-        assert!(tight.registers <= most && tight.stack > kernel.stack, "{name}");
+        assert_has_both_twins(&kernel, selection);
     }
     for opcode in opcodes.split(' ') {
         assert!(code.contains(opcode), "{program} has no {opcode}");
@@ -219,7 +162,7 @@ fn what_is_not_understood_is_refused() {
     if !has_nvcc() {
         return;
     }
-    for (flag, cause) in [("-arch=sm_80", "for sm_80"), ("-G", "as after -G")] {
+    for (flag, cause) in [("-arch=sm_75", "for sm_75"), ("-G", "as after -G")] {
         let cubin = cubin("sum.cu", &[flag]).unwrap();
         let name = kernels(&cubin).into_iter().find(|name| name.contains("vector_sum")).unwrap();
         assert!(refusal(&cubin, &name).unwrap().contains(cause), "{flag}");

@@ -14,8 +14,8 @@ fn general(slot: Option<Slot>) -> Register {
     slot.and_then(|slot| GENERAL.number(slot)).map_or(ZERO, Register)
 }
 
-fn uniform(slot: Option<Slot>) -> Uniform {
-    slot.and_then(|slot| UNIFORM.number(slot)).map_or(UNIFORM_ZERO, Uniform)
+fn uniform(slot: Slot) -> Uniform {
+    Uniform(UNIFORM.number(slot).unwrap_or_default())
 }
 
 /// Stores a cell in a row of the record whose address is in a pair.
@@ -67,7 +67,7 @@ impl Writer<'_> {
     fn fetch(&self, at: usize, source: Source, borrowed: Register) -> Option<Vec<Word>> {
         let (spill, cell) = (self.workspace.spill, borrowed.plus(2));
         Some(match source {
-            Source::Register(slot) if UNIFORM.has(slot) => vec![copy_uniform(cell, uniform(Some(slot)))],
+            Source::Register(slot) if UNIFORM.has(slot) => vec![copy_uniform(cell, uniform(slot))],
             Source::Register(slot) if GENERAL.has(slot) => {
                 let own = general(Some(slot));
                 let saved = spill.zip(own.0.checked_sub(borrowed.0).filter(|index| *index < 4));
@@ -80,18 +80,18 @@ impl Writer<'_> {
                 vec![spill.map_or(copy(cell, found), |spill| spill.load(Single, cell, found))]
             }
             Source::Copied(Sum { general: address, uniform: base, offset }) => {
-                vec![load_shared(cell, general(address), uniform(base), offset).when(self.kernel.words[at].guard())]
+                vec![load_shared(cell, general(address), base.map(uniform), offset).when(self.kernel.words[at].guard())]
             }
             Source::Sum(Sum { general: address, uniform: None, offset }) => {
                 vec![add(cell, general(address), offset as u32)]
             }
-            Source::Sum(Sum { general: address, uniform: base, offset }) => {
+            Source::Sum(Sum { general: address, uniform: Some(base), offset }) => {
                 let sum = [add(cell, cell, general(address)), add(cell, cell, offset as u32)];
                 [copy_uniform(cell, uniform(base))].into_iter().chain(sum).collect()
             }
             Source::Half { slot, is_upper, scale } => {
                 let half = if is_upper { shift_right(cell, cell, 16) } else { logic(Logic::And, cell, cell, 0xffff) };
-                vec![copy_uniform(cell, uniform(Some(slot))), half, multiply_add(cell, cell, scale, ZERO)]
+                vec![copy_uniform(cell, uniform(slot)), half, multiply_add(cell, cell, scale, ZERO)]
             }
             Source::Row { address, first, is_transposed } => {
                 let pick = if is_transposed { logic(Logic::And, cell, cell, 3) } else { shift_right(cell, cell, 2) };
@@ -100,6 +100,7 @@ impl Writer<'_> {
                 lane.into_iter().chain([shuffle(cell, general(Some(address)), cell)]).collect()
             }
             Source::Constant(offset) => vec![load_constant(Single, cell, offset)],
+            Source::SharedWindow => vec![special(cell, Special::SharedWindow)],
             Source::Leader | Source::Map { .. } => return None,
         })
     }
@@ -119,8 +120,7 @@ impl Writer<'_> {
         for (row, source) in rows {
             self.code.emit([select(cell, !HOLDS, ZERO, 1)]);
             if let Source::Map { address, word } = *source {
-                self.code
-                    .emit([0, 1].map(|half| copy_uniform(map.plus(half), uniform(Some(address.plus(half.into()))))));
+                self.code.emit([0, 1].map(|half| copy_uniform(map.plus(half), uniform(address.plus(half.into())))));
                 self.code.emit([load(Single, cell, map, 4 * usize::from(word)).when(HOLDS)]);
             }
             self.code.emit([store_row(record, *row, cell)]);

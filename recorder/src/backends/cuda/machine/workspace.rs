@@ -7,13 +7,15 @@ use super::kernel::MachineKernel;
 use super::{Unrewritable, flow, steps};
 use crate::backends::cuda::twin::REGISTERS_FOR_ANY_GRID;
 use crate::isa::sass::encode::{self, Register, Uniform, Width, Word};
-use crate::isa::sass::{LaunchConstants, STACK_POINTER, Sass, UNIFORM};
+use crate::isa::sass::{Architecture, STACK_POINTER, Sass, UNIFORM};
 
 /// How many registers the twin uses, and how many of those it must borrow if it has none of its own.
 const COUNT: u8 = 24;
 const BORROWED: u8 = 22;
 /// The hardware keeps the last two of a thread's registers for itself.
 const RESERVED: u32 = 2;
+/// The uniform registers that every architecture has.
+const UNIFORMS: u8 = 63;
 const STACK_REGISTER: Register = Register(1);
 /// How many of the twin's first registers hold something between its pieces of code.
 const STATE: u8 = 12;
@@ -74,6 +76,7 @@ pub struct Spill {
 
 #[derive(Clone, Copy)]
 pub struct Workspace {
+    architecture: Architecture,
     first: Register,
     pub spill: Option<Spill>,
     /// The registers and the bytes of stack that the twin needs.
@@ -82,10 +85,10 @@ pub struct Workspace {
 }
 
 impl Spill {
-    fn base(self) -> (Register, Uniform) {
+    fn base(self) -> (Register, Option<Uniform>) {
         match self.base {
-            Base::Uniform(top) => (encode::ZERO, top),
-            Base::StackPointer(_) => (STACK_REGISTER, encode::UNIFORM_ZERO),
+            Base::Uniform(top) => (encode::ZERO, Some(top)),
+            Base::StackPointer(_) => (STACK_REGISTER, None),
         }
     }
 
@@ -128,13 +131,15 @@ impl Spill {
 }
 
 /// The stack pointer as a base, if it only makes one frame at the start. ptxas uses it for data when it runs short.
-fn steady_stack_pointer(code: &[Sass]) -> Option<Base> {
+fn steady_stack_pointer(code: &[Sass], architecture: Architecture) -> Option<Base> {
     let writes = |at: &usize| code[*at].written().is_some_and(|written| written.contains(&STACK_POINTER));
-    let is_set = matches!(code.first()?.operands[..], ["R1", "c[0x0][0x28]"]);
+    let is_set =
+        code.first()?.operands.last()?.eq(&format!("c[0x0][{:#x}]", architecture.bank().stack_top)) && writes(&0);
     match (1..code.len()).filter(writes).collect::<Vec<_>>()[..] {
         [] if is_set => Some(Base::StackPointer(None)),
         [made_at] if is_set && code[made_at].guard().is_none() && !code[..made_at].iter().any(Sass::jumps) => {
-            let (("VIADD", ["R1", "R1", size]) | ("IADD3", ["R1", "R1", size, "RZ"])) =
+            let (("VIADD", ["R1", "R1", size])
+            | ("IADD3", ["R1", "R1", size, "RZ"] | ["R1", "PT", "PT", "R1", size, "RZ"])) =
                 (code[made_at].opcode, &code[made_at].operands[..])
             else {
                 return None;
@@ -150,12 +155,13 @@ fn steady_stack_pointer(code: &[Sass]) -> Option<Base> {
 /// A uniform register that the code never writes. ptxas leaves the first four alone, and so does this.
 fn free_uniform(code: &[Sass]) -> Option<Uniform> {
     let written: Vec<_> = steps::registers(code).into_iter().filter_map(|slot| UNIFORM.number(slot)).collect();
-    (4..encode::UNIFORM_ZERO.0).rev().find(|number| !written.contains(number)).map(Uniform)
+    (4..UNIFORMS).rev().find(|number| !written.contains(number)).map(Uniform)
 }
 
 impl Workspace {
     /// Finds room in a kernel whose launch fits on the device with at most so many registers.
     pub fn choose(kernel: &MachineKernel, code: &[Sass], most: u32) -> Result<Self, Unrewritable> {
+        let architecture = kernel.architecture;
         // Blocks that wait for each other must all be running, so as many of the twin's must fit as of the original's.
         let most = if kernel.may_wait() { most.min(kernel.registers.max(REGISTERS_FOR_ANY_GRID)) } else { most };
         let first = kernel.registers.saturating_sub(RESERVED).next_multiple_of(4);
@@ -164,7 +170,13 @@ impl Workspace {
         let trades = code.iter().filter(|sass| sass.is("USETMAXREG"));
         let fewest = trades.filter_map(|sass| flow::constant(code, 0, sass.operands.last()?)).min();
         if registers <= most && fewest.is_none() {
-            return Ok(Self { first: Register(first as u8), spill: None, registers, stack: kernel.stack });
+            return Ok(Self {
+                architecture,
+                first: Register(first as u8),
+                spill: None,
+                registers,
+                stack: kernel.stack,
+            });
         }
         let moves_stack =
             |sass: &&Sass| sass.written() == Some(vec![STACK_POINTER]) && sass.operands[1..].contains(&"R1");
@@ -174,14 +186,14 @@ impl Workspace {
         // The driver's functions use any uniform register, while other lanes of the warp may run on.
         let uniform = free_uniform(code).filter(|_| !kernel.prints).map(Base::Uniform);
         let has_room = fewest.is_none_or(|count| count >= u64::from(4 + BORROWED) + u64::from(RESERVED));
-        let pointer = steady_stack_pointer(code).filter(|_| has_room);
+        let pointer = steady_stack_pointer(code, architecture).filter(|_| has_room);
         let calls_driver = code.iter().any(|sass| sass.is("CALL") && sass.has("ABS"));
         let base = if calls_driver { pointer.or(uniform) } else { uniform.or(pointer) };
         let base = base.ok_or(Unrewritable::Feature("it leaves no general or uniform register free"))?;
         let stack = kernel.stack.next_multiple_of(16) + SPILL_BYTES;
         let (spill, registers) =
             (Spill { base, offset: -(stack as i32) }, kernel.registers.max(REGISTERS_FOR_ANY_GRID));
-        Ok(Self { first: spill.first(), spill: Some(spill), registers, stack })
+        Ok(Self { architecture, first: spill.first(), spill: Some(spill), registers, stack })
     }
 
     /// The workspace for code that comes before the instruction at an index, and after the earlier ones.
@@ -196,12 +208,11 @@ impl Workspace {
 
     /// The code that sets the base of the borrowed registers' place, unless the kernel has set it.
     pub fn locate(self, has_started: bool) -> Option<Word> {
+        let (offset, generation) = (self.architecture.bank().stack_top, self.architecture.generation);
         match self.spill?.base {
-            Base::Uniform(top) => Some(encode::load_constant_uniform(top, LaunchConstants::STACK_TOP)),
+            Base::Uniform(top) => Some(encode::load_constant_uniform(top, offset, generation)),
             Base::StackPointer(_) if has_started => None,
-            Base::StackPointer(_) => {
-                Some(encode::load_constant(Width::Single, STACK_REGISTER, LaunchConstants::STACK_TOP))
-            }
+            Base::StackPointer(_) => Some(encode::load_constant(Width::Single, STACK_REGISTER, offset)),
         }
     }
 

@@ -62,9 +62,10 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         let parameters = &self.pass_arguments(agent, site, &study).ok()?;
         self.abandon_review("another launch came before its operation ended");
         let hints = Hints { parameters, ..site.hints() };
-        let mut pointers: Vec<_> = hints.words().filter(|word| self.memory.holding(*word).is_some()).collect();
+        let mut pointers: Vec<_> = hints.words().collect();
         pointers.sort_unstable();
         pointers.dedup();
+        pointers.retain(|word| self.memory.holding(*word).is_some());
         let only_writes_results = pytorch::only_writes_results(&launch.kernel);
         let is_fresh = |pointer: u64| self.fresh.iter().any(|block| block.contains(&pointer));
         let is_spared = |pointer: u64, holders: &[&Tensor]| {

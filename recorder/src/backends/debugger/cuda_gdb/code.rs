@@ -77,7 +77,8 @@ impl Code {
     }
 
     fn facts(&self) -> KernelFacts<'_> {
-        KernelFacts { registers: &self.registers, parameters: self.needs.parameters.clone(), full: self.full }
+        let (bank, parameters) = (&sass::ConstantBank::AMPERE, self.needs.parameters.clone());
+        KernelFacts { registers: &self.registers, bank, parameters, full: self.full }
     }
 
     fn append(&mut self, sink: &Sink, mut part: Program) {
