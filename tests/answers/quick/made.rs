@@ -5,9 +5,9 @@ use std::sync::Arc;
 use gtrace_format::Writer;
 use gtrace_format::container::{Batch, Record};
 use gtrace_format::model::{
-    Access, AccessKind, Backend, Barrier, Comparison, Ending, Event, EventKind, FileId, Function, Guard, Instruction,
-    InstructionId, LaneMask, Launch, LaunchEnd, LaunchNumber, Op, Operand, Operation, Outcome, Participants, Program,
-    ProgramId, Recipe, Rounding, Scalar, Slot, Snapshot, SourceLine, Space, Stamp, WarpIndex,
+    Access, AccessKind, Backend, Barrier, Comparison, Ending, Event, EventKind, FileId, Floats, Function, Guard,
+    Instruction, InstructionId, LaneMask, Launch, LaunchEnd, LaunchNumber, Op, Operand, Operation, Outcome,
+    Participants, Program, ProgramId, Recipe, Rounding, Scalar, Slot, Snapshot, SourceLine, Space, Stamp, WarpIndex,
 };
 use gtrace_format::stream::{Builder, Finish, Site};
 
@@ -211,6 +211,17 @@ fn the_one_large_term_of_a_long_sum_comes_first() {
     origin_after(code, [vec![1], vec![2; 10], vec![3], vec![2; 1000]].concat()).shows(&[
         r"^The sum at made.cu:2 has 1011 terms, which add up to 6040\. The largest:\n  1000 \* 2 = 2000, at position 1.0.0@11$",
     ]);
+}
+
+#[test]
+fn a_sum_goes_on_through_an_addition_that_was_logged() {
+    // The bits of subnormal numbers add up as integers do, and these add up to what is logged.
+    let start = |slot| compute(slot, Operation::Copy, Scalar::Single, &[Operand::Constant(u64::from(COPIED) / 2 - 9)]);
+    let add = |slot: Slot| compute(slot, Operation::Add, Scalar::Single, &[slot.into(), Operand::Constant(1)]);
+    let floats = Some(Floats { scalar: Scalar::Single, count: 1 });
+    let logged = Instruction { reads: vec![VALUE, OTHER], floats, ..plain(vec![Op::Log(VALUE, 4)]) };
+    let code = vec![start(VALUE), start(OTHER), add(VALUE), add(OTHER), logged];
+    origin_after(code, [vec![1, 2], [3, 4].repeat(9), vec![5]].concat()).shows(&["^The sum at made.cu:5 has 20 terms"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! make up the whole, however far the search has got.
 
 use gtrace_format::model::{Operand, Operation, Recipe, Scalar, Space};
+use gtrace_format::stream::evaluate;
 
 use super::writes::FollowedWrite;
 use super::{At, Holder, Reading, Route, Search, Want};
@@ -54,11 +55,21 @@ impl Factor {
     fn in_register(followed: &FollowedWrite, operand: Operand, scalar: Scalar) -> Self {
         let value = followed.as_read(operand).map(|bits| Shown { bits, scalar });
         let source = match operand {
-            Operand::Slot(slot) => Some((Holder::Register(slot), Reading::typed(Some(scalar)), followed.at)),
+            Operand::Slot(slot) => {
+                Some((Holder::Register(slot), Reading::typed(Some(scalar)), followed.reads_at(operand)))
+            }
             _ => None,
         };
         Self { value, source }
     }
+}
+
+/// The addition that gives a logged result. A recorder logs a sum whose inputs may be unset in other lanes.
+fn logged_addition(followed: &FollowedWrite) -> Option<Recipe> {
+    let scalar = followed.float_type().filter(|_| followed.is_logged() && followed.floats_made() == 1)?;
+    let [a, b] = followed.instruction.reads.as_array()?.map(Operand::from);
+    let addition = Recipe::new(Operation::Add, scalar, &[a, b]);
+    (evaluate(&addition, [followed.as_read(a)?, followed.as_read(b)?, 0]) == followed.result()?).then_some(addition)
 }
 
 impl Search<'_> {
@@ -85,7 +96,8 @@ impl Search<'_> {
 
     /// If a write adds floating-point numbers, notes its terms. Returns the operands that may be sums, each as a term.
     pub(super) fn addends(&mut self, followed: &FollowedWrite, path: &Route) -> Vec<(Operand, TermId)> {
-        let (scalar, product, addends) = match followed.recipe().filter(|recipe| recipe.scalar.is_float()) {
+        let recipe = followed.recipe().or_else(|| logged_addition(followed));
+        let (scalar, product, addends) = match recipe.filter(|recipe| recipe.scalar.is_float()) {
             Some(Recipe { operation: Operation::Add, scalar, operands: [a, b, _], .. }) => (scalar, None, vec![a, b]),
             Some(Recipe { operation: Operation::MultiplyAdd, scalar, operands: [a, b, c], .. }) => {
                 (scalar, Some([a, b]), vec![c])

@@ -79,7 +79,7 @@ impl<'a> FollowedWrite<'a> {
     }
 
     /// The place at which the write reads an input. The instruction may overwrite that input before a logged write.
-    fn reads_at(&self, input: Operand) -> At {
+    pub fn reads_at(&self, input: Operand) -> At {
         // Machine code's doubles are put together from two registers first.
         let joins = |op: &Op| matches!(op, Op::Compute(slot, recipe) if input == (*slot).into() && recipe.operation == Operation::Insert(32));
         let is_joined = !self.stream.launch().native && self.instruction.ops.iter().any(joins);
@@ -157,7 +157,7 @@ impl Search<'_> {
                     inputs.parts.into_iter().rev().filter(|(input, _)| !matches!(input, Operand::Constant(_)))
                 {
                     let term = addends.iter().find(|(addend, _)| *addend == input).map(|(_, term)| *term);
-                    self.follow(followed.at, input, reading.of(bits), &Route { term, ..path.clone() });
+                    self.follow(followed.reads_at(input), input, reading.of(bits), &Route { term, ..path.clone() });
                 }
             }
             None => self.follow_source(followed, inputs, &number, reading, &path),
