@@ -1,6 +1,8 @@
 //! Every bug is found at its line and nowhere else, and neither its mended twin nor correct code draws a finding.
 
-use crate::support::{Folder, fixture, has_for_gpu, has_gpu};
+use std::collections::BTreeSet;
+
+use crate::support::{Folder, fixture, has_for_gpu, has_gpu, has_hopper};
 use crate::{findings, marked, places, with_native, with_opencl};
 
 pub const CUDA: [(&str, &str, &str); 29] = [
@@ -84,6 +86,53 @@ fn cuda_bugs_are_found_in_fresh_traces() {
         folder.ok(&format!("{} .", shlex::try_quote(fixture("traces/answers/remake").to_str().unwrap()).unwrap()));
         CUDA.into_iter().for_each(|case| assert_found_and_mended(&folder, case));
     }
+}
+
+/// Builds programs of the suite with no PTX.
+fn bare(files: &[&str]) -> Option<Folder> {
+    let paths: Vec<_> = files.iter().chain(&["suite.h"]).map(|file| format!("programs/answers/{file}")).collect();
+    let folder = has_hopper().then(|| Folder::with(&paths.iter().map(String::as_str).collect::<Vec<_>>()))?;
+    for file in files {
+        folder.ok(&format!("nvcc -O3 -lineinfo -gencode arch=compute_90a,code=sm_90a {file} -o {file}.app"));
+    }
+    Some(folder)
+}
+
+fn assert_same_kinds_in_machine_code(program: &str) {
+    let Some(folder) = bare(&[program]) else { return };
+    let kinds = |name: &str, way: &str| {
+        let limit = if (name, way) == ("spin", "") { "--timeout 8 --last 1 --max-size 200K" } else { "--timeout 60" };
+        folder.run(&format!("gtrace record --machine-code {limit} ./{program}.app {name} {way}"));
+        let found = findings(&folder, "trace.gt");
+        BTreeSet::from_iter(found.iter().map(|finding| finding["kind"].as_str().unwrap().to_owned()))
+    };
+    let bugs = CUDA.into_iter().filter(|(file, ..)| *file == program);
+    let found = bugs.map(|(_, name, kind)| (name, kind, kinds(name, ""), kinds(name, "mended")));
+    let wrong: Vec<_> =
+        found.filter(|(_, kind, buggy, mended)| !buggy.iter().eq([kind]) || !mended.is_empty()).collect();
+    assert!(wrong.is_empty(), "{wrong:?}");
+}
+
+#[test]
+fn machine_code_has_the_same_bugs_of_memory_and_numbers() {
+    ["memory.cu", "numbers.cu"].into_iter().for_each(assert_same_kinds_in_machine_code);
+}
+
+#[test]
+fn machine_code_has_the_same_bugs_of_threads() {
+    assert_same_kinds_in_machine_code("threads.cu");
+}
+
+#[test]
+fn machine_code_has_the_same_bugs_of_hoppers_instructions() {
+    assert_same_kinds_in_machine_code("hopper.cu");
+}
+
+#[test]
+fn idioms_in_machine_code_draw_only_a_race_that_may_be_volatile() {
+    let Some(folder) = bare(&["idioms.cu"]) else { return };
+    folder.ok("gtrace record --machine-code --timeout 100 ./idioms.cu.app idioms");
+    folder.run("gtrace check").shows(&["race: .* unless the source makes both volatile", "^1 finding"]);
 }
 
 #[test]

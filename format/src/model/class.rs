@@ -71,6 +71,10 @@ pub enum Class {
         /// The variable's size.
         size: u64,
     },
+    /// A branch that a compiler has put inside one arithmetic operation, such as a division, for its rare cases.
+    ArithmeticBranch,
+    /// An access that the source may have declared volatile. Machine code does not mark those of shared memory.
+    PerhapsVolatile,
 }
 
 /// How a [`Class::Group`] instruction makes its result.

@@ -113,6 +113,7 @@ impl Sass<'_> {
             "REDUX" | "CREDUX" => group(self.has("MIN MAX")),
             "VOTE" | "VOTEU" | "MATCH" | "IMMA" | "IGMMA" | "DMMA" => group(false),
             "BPT" => Class::Trap,
+            "LDS" | "STS" => Class::PerhapsVolatile,
             "F2FP" if self.has("PACK_AB") => {
                 conversion(Some(Scalar::Single), input(2).zip(input(1)).map(|pair| ElementMap::Pair(pair.into())))
             }

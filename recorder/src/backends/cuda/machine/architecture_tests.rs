@@ -185,7 +185,10 @@ fn results_and_scoreboards_are_those_of_the_toolkit() {
                 let written: BTreeSet<_> = written.into_iter().map(|slot| declare(slot).unwrap().name).collect();
                 let agrees = written == expected || sass.is("R2P") && written.is_superset(&expected);
                 // The table takes the condition of an `LDGSTS` for a result.
-                assert!(agrees || sass.is("CALL LDGSTS") || sass.never_runs(), "{text} on {architecture} writes {expected:?}");
+                assert!(
+                    agrees || sass.is("CALL LDGSTS") || sass.never_runs(),
+                    "{text} on {architecture} writes {expected:?}"
+                );
             }
             for kernel in kernels(&cubin).iter().filter_map(|name| MachineKernel::read(&cubin, name).ok()) {
                 for (sass, word) in kernel.parsed().iter().zip(&kernel.words) {

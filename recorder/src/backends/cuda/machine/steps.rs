@@ -159,6 +159,19 @@ fn mark_loads_of_swaps(code: &[Sass], steps: &mut [Step]) {
     }
 }
 
+/// Marks the branches of divisions and roots: those in the functions that ptxas adds for their rare cases, and the one
+/// that skips each call of such a function.
+fn mark_arithmetic_branches(kernel: &MachineKernel, code: &[Sass], steps: &mut [Step]) {
+    const RARE_CASES: [&str; 3] = ["_slowpath", "_mediumpath", "_f64_full"];
+    let is_rare = |at| kernel.compilers_function(at).is_some_and(|name| RARE_CASES.iter().any(|it| name.contains(it)));
+    for at in (0..code.len()).filter(|at| code[*at].is("BRA") && code[*at].guard().is_some()) {
+        let next_jump = (at + 1..code.len()).find(|next| code[*next].jumps()).filter(|next| code[*next].is("CALL"));
+        if is_rare(at) || next_jump.and_then(|call| kernel.target(call)).is_some_and(is_rare) {
+            steps[at].model.class = Class::ArithmeticBranch;
+        }
+    }
+}
+
 /// Joins the instructions of each collective block, which are logged once all have run. Gives the index of one that
 /// cannot be.
 fn join_collectives(code: &[Sass], steps: &mut [Step]) -> Result<(), usize> {
@@ -225,6 +238,7 @@ pub fn lower(kernel: &MachineKernel, code: &[Sass], full: bool) -> Result<Vec<St
         return Err(refuse(0));
     }
     mark_loads_of_swaps(code, &mut steps);
+    mark_arithmetic_branches(kernel, code, &mut steps);
     log_windows(&mut steps[0], bank);
     Ok(steps)
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use gtrace_format::Trace;
-use gtrace_format::model::{InstructionId, LaunchNumber, ProgramId, ProgrammingModel};
+use gtrace_format::model::{Class, InstructionId, LaunchNumber, ProgramId, ProgrammingModel};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::misread::MisreadNans;
@@ -222,6 +222,11 @@ impl<'a> Findings<'a> {
     /// Whether a spot is in the user's code, or in code that the user's has called.
     pub fn is_own(&self, spot: Spot) -> bool {
         self.lines[&self.trace.launches[&spot.by.warp.launch].program].is_own(spot.site)
+    }
+
+    pub fn class_at(&self, spot: Spot) -> &'a Class {
+        let program = self.trace.launches[&spot.by.warp.launch].program;
+        &self.trace.programs[&program.unwrap_or_default()].instruction(spot.site).class
     }
 
     pub fn model_of(&self, spot: Spot) -> ProgrammingModel {

@@ -1,6 +1,6 @@
 //! How a race between two accesses is reported.
 
-use gtrace_format::model::{AccessKind, Space};
+use gtrace_format::model::{AccessKind, Class, Space};
 
 use super::Kind;
 use super::executed::{Executed, Touch, memory_at, verb};
@@ -50,9 +50,14 @@ impl Race {
             findings.note_racing_load(self.other);
         }
         let model = findings.model_of(self.store);
+        let may_be_volatile =
+            [self.store, self.other].iter().all(|it| *findings.class_at(*it) == Class::PerhapsVolatile);
         findings.note(Kind::Race, self.store, self.moment, || {
             let pair = if self.other_kind == AccessKind::Store { "two writes to" } else { "a write and a read of" };
             let why = match (self.reason, self.space) {
+                (Reason::Unordered, _) if may_be_volatile => {
+                    "with nothing to order them, unless the source makes both volatile: machine code does not show that"
+                }
                 (Reason::Unordered, _) => "with nothing to order them",
                 (Reason::BarrierFlags, Space::Shared) => {
                     "with only a barrier between them that does not fence local memory"

@@ -268,7 +268,7 @@ impl RegisterTaint {
     fn follow_fully(&mut self, ran: &Executed, writes: &[Write], around: &mut Surroundings, findings: &mut Findings) {
         let instruction = ran.instruction;
         if !self.0.is_empty() && !around.is_speculative {
-            let is_branch = instruction.ops.is_empty();
+            let is_branch = instruction.ops.is_empty() && instruction.class != Class::ArithmeticBranch;
             let condition = instruction.guard.iter().map(|guard| &guard.slot).chain(&instruction.reads);
             for slot in condition.filter(|_| is_branch) {
                 self.decides(ran, (*slot).into(), ran.at.mask, "branches on it", findings);
