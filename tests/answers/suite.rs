@@ -106,7 +106,8 @@ fn assert_same_kinds_in_machine_code(program: &str) {
         let found = findings(&folder, "trace.gt");
         BTreeSet::from_iter(found.iter().map(|finding| finding["kind"].as_str().unwrap().to_owned()))
     };
-    let bugs = CUDA.into_iter().filter(|(file, ..)| *file == program);
+    // ptxas gives an atomic of a cluster's scope that of the device, so its machine code has no race.
+    let bugs = CUDA.into_iter().filter(|(file, name, _)| *file == program && *name != "cluster-scope");
     let found = bugs.map(|(_, name, kind)| (name, kind, kinds(name, ""), kinds(name, "mended")));
     let wrong: Vec<_> =
         found.filter(|(_, kind, buggy, mended)| !buggy.iter().eq([kind]) || !mended.is_empty()).collect();

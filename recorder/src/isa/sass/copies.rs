@@ -35,7 +35,9 @@ impl Lowering<'_> {
     fn announce(&mut self, transfer: Transfer, enabled: Source) {
         self.formula.ops.extend(transfer.completes().then_some(Op::Regions));
         self.transfers.push((self.formula.ops.len(), transfer));
-        self.log_temporary(enabled);
+        let slot = self.formula.slot();
+        self.formula.ops.push(Op::Log(slot, 1));
+        self.sources.push(enabled);
     }
 
     /// `LDGSTS`, which the twin waits for at once, to read what it has copied.

@@ -1,7 +1,7 @@
 //! Recipes for the common integer and floating-point instructions of SASS. Any other form has its results logged.
 
 use gtrace_format::model::Operation::{self, *};
-use gtrace_format::model::{Comparison, FloatRules, Op, Operand, Recipe, Scalar, Slot};
+use gtrace_format::model::{Comparison, FloatRules, Op, Operand, Recipe, Rounding, Scalar, Slot};
 
 use super::instruction::{KernelFacts, Sass, parse_number};
 use super::registers::{TEMPORARIES, TEMPORARY, is_predicate, register};
@@ -235,7 +235,7 @@ impl<'a> Formula<'a> {
         let shift = self.plain(inputs.last()?)?;
         let wide = match (self.sass.has("HI"), self.sass.has("SX32"), inputs.len()) {
             (false, false, 3) => None,
-            (true, true, 3) => Some(self.compute(Convert(SIGNED, gtrace_format::model::Rounding::Zero), LONG, &[low])),
+            (true, true, 3) => Some(self.compute(Convert(SIGNED, Rounding::Zero), LONG, &[low])),
             (true, false, 4) => Some(self.join(low, self.plain(inputs[2])?)),
             _ => return None,
         };
@@ -397,6 +397,12 @@ impl<'a> Formula<'a> {
                 let chosen = if condition.starts_with('!') { [b, a] } else { [a, b] };
                 let condition = self.predicate(condition.trim_start_matches('!'))?;
                 self.compute(Select, WORD, &[chosen[0], chosen[1], condition])
+            }
+            ("HADD2", [_], ["-RZ", half]) if sass.modifiers == ["F32"] => {
+                let (word, which) = (self.plain(half.split('.').next()?)?, half.rsplit('.').next()?);
+                let (_, bit) = [("H0_H0", 0), ("H1_H1", 16)].into_iter().find(|(name, _)| *name == which)?;
+                let half = self.compute(Extract(bit), Scalar::Unsigned(16), &[word]);
+                self.compute(Convert(Scalar::Half, Rounding::Nearest), Scalar::Single, &[half])
             }
             ("FADD", [_], _) if only("FTZ SAT") => self.float(Add, inputs)?,
             ("FMUL", [_], _) if only("FTZ SAT") => self.float(Multiply, inputs)?,

@@ -158,7 +158,7 @@ fn run(driver: &Path, architecture: u32) -> Result<(), Box<dyn Error>> {
     let options = vec![format!("--gpu-name=sm_{architecture}")];
     std::fs::write(&cubin, Rehearsal::default().assemble(driver, &ptx(), options)?)?;
     let mut command = Command::new(&gtrace);
-    command.args("record --backend cuda --machine-code --full --nth 2 --timeout 60 -o".split(' ')).arg(&trace);
+    command.args("record --backend cuda --machine-code --full --launch 2,4 --timeout 60 -o".split(' ')).arg(&trace);
     command.arg(&gtrace).arg(SUBCOMMAND).arg(&cubin).arg(architecture.to_string());
     let output = command.stdin(Stdio::null()).output()?;
     if !output.status.success() {

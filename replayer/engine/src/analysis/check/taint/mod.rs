@@ -170,7 +170,7 @@ fn is_logged_address(ran: &Executed, slot: Slot) -> bool {
 /// Whether an instruction takes a matrix from shared memory, in no access that the trace shows.
 #[inline]
 fn multiplies_memory(instruction: &Instruction) -> bool {
-    let is_in_memory = |product: &Product| matches!(product.factors[1].storage, MatrixStorage::Shared { .. });
+    let is_in_memory = |product: &Product| !matches!(product.factors[1].storage, MatrixStorage::Registers(_));
     matches!(&instruction.class, Class::Product(product) if is_in_memory(product))
 }
 
