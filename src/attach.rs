@@ -6,7 +6,7 @@ use crate::record::Choices;
 use crate::summary::{Reader, summarize};
 use crate::{RECORDING_FAILED, say};
 
-/// Record a native process that is already running; Ctrl-C or --timeout detaches, and it runs on
+/// Record a native process that is already running, or one that `record --paused` started; Ctrl-C or --timeout detaches, and it runs on
 #[derive(clap::Args)]
 pub struct Args {
     /// The process's id
@@ -18,7 +18,8 @@ pub struct Args {
 fn attach(pid: u32, options: &Options) -> Result<u8, Error> {
     let report = gtrace_recorder::attach(pid, options.clone())?;
     report.traces.iter().for_each(|trace| summarize(trace, options, Reader::Shell));
-    let is_kept = report.traces.iter().any(|trace| trace.path.is_some() && trace.failure.is_none());
+    let is_kept =
+        report.traces.is_empty() || report.traces.iter().any(|trace| trace.path.is_some() && trace.failure.is_none());
     report.exit.map(|_| if is_kept { 0 } else { RECORDING_FAILED })
 }
 

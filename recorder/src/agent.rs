@@ -14,12 +14,17 @@ use nix::unistd::Pid;
 use crate::backends::{cuda, opencl};
 use crate::crashes::{self, Crashes};
 use crate::wire::{Connection, HOST_VARIABLE, Hello, SOCKET_VARIABLE};
-use crate::{BackendChoice, Error, Exit, Session};
+use crate::{BackendChoice, Error, Exit, Session, resuming};
 
 /// Serves one agent until its process ends. Closing the connection at once leaves the process unrecorded.
 fn serve(session: &Session, crashes: &Crashes, mut connection: Connection, hello: &Hello) {
     let _span = tracing::info_span!("agent", backend = ?hello.backend, pid = hello.pid).entered();
     tracing::info!("connected");
+    if hello.backend == resuming::SERVICE {
+        let served = resuming::serve(session, &mut connection);
+        let _ = connection.0.shutdown(std::net::Shutdown::Both);
+        return tracing::info!(?served, "detached");
+    }
     let served = session.sink(hello.pid).and_then(|sink| match (sink, hello.backend.as_str()) {
         (Some(sink), "cuda") => cuda::serve(session, &sink, &mut connection, hello.pid),
         (Some(sink), "opencl") => {

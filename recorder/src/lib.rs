@@ -28,6 +28,7 @@ mod preload;
 mod programs;
 mod recent;
 mod relay;
+mod resuming;
 mod session;
 mod sink;
 mod source_files;
@@ -84,10 +85,15 @@ pub fn record(options: Options) -> Result<Report, Error> {
 }
 
 /// Records a native process that is already running, and lets it run on. The options' command and backend are not used.
+/// Of a process that `record --paused` started, it resumes that recording instead, and makes no trace of its own.
 ///
 /// The process cannot outlive its tracer meanwhile, so call this [`in_deputy`].
 pub fn attach(pid: u32, options: Options) -> Result<Report, Error> {
     log::start()?;
+    if let Some(recorder) = resuming::recorder_of(pid) {
+        let session = Session::new(Options { command: vec![format!("/proc/{pid}/exe").into()], ..options })?;
+        return Ok(Report { exit: resuming::resume(&session, pid, recorder), traces: Vec::new(), rank: None });
+    }
     let command = vec![cpu::attachable_program(pid)?.into()];
     let mut session = Session::new(Options { command, backend: BackendChoice::Cpu, ..options })?;
     session.is_attached = true;

@@ -19,6 +19,7 @@ use crate::chores::with_chore;
 use crate::followed::{FollowedTraces, Origin};
 use crate::programs::{find_on_path, is_executable};
 use crate::relay::Relay;
+use crate::resuming::Attachments;
 use crate::stop::Stop;
 use crate::{Error, Options, Sink, Written, inherited, naming};
 
@@ -65,6 +66,7 @@ pub struct Session {
     stop: Stop,
     /// Whether the program ran before gtrace did, and so is never ended by it.
     pub(crate) is_attached: bool,
+    pub(crate) attachments: Arc<Attachments>,
     has_event: AtomicBool,
     relay: Relay,
     progress: ProgressBar,
@@ -117,6 +119,7 @@ impl Session {
             program,
             stop,
             is_attached: false,
+            attachments: Arc::default(),
             has_event: AtomicBool::new(false),
             relay: Relay::new()?,
             progress,
@@ -244,7 +247,7 @@ impl Session {
 
     fn new_sink(&self, path: PathBuf, options: Arc<Options>) -> Result<Arc<Sink>, Error> {
         let output = self.first_output.later(&path).map_err(|source| Error::Output { path, source })?;
-        Ok(Arc::new(Sink::new(output, options, self.progress.clone())))
+        Ok(Arc::new(Sink::new(output, options, self.attachments.clone(), self.progress.clone())))
     }
 
     fn path_for(&self, pid: u32) -> Option<PathBuf> {

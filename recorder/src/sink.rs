@@ -18,6 +18,7 @@ use indicatif::{HumanBytes, ProgressBar};
 use crate::as_built::AsBuilt;
 use crate::launch::{HostLink, Ledger, Listing, Share};
 use crate::recent::Recent;
+use crate::resuming::Attachments;
 use crate::source_files::Disk;
 use crate::window_file::WindowFile;
 use crate::{Exit, Options, Written, paths};
@@ -73,7 +74,12 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub(crate) fn new(output: Output, options: Arc<Options>, progress: ProgressBar) -> Self {
+    pub(crate) fn new(
+        output: Output,
+        options: Arc<Options>,
+        attachments: Arc<Attachments>,
+        progress: ProgressBar,
+    ) -> Self {
         let snapshot_left = options.snapshot.min(options.max_size / 2);
         let room = options.max_size - options.max_size / 16 - snapshot_left;
         let (store, window_file) = match options.last.filter(|_| !options.list) {
@@ -98,7 +104,7 @@ impl Sink {
         let recording =
             Recording { recorder: env!("CARGO_PKG_VERSION").to_owned(), command, full: options.full, sliced: false };
         let sink = Self {
-            ledger: Ledger::new(options.clone()),
+            ledger: Ledger::new(options.clone(), attachments),
             host: HostLink::default(),
             options,
             progress,

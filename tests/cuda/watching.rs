@@ -130,6 +130,20 @@ fn a_paused_recording_watches_only_while_the_profiler_runs() {
 }
 
 #[test]
+fn a_paused_recording_watches_while_gtrace_is_attached() {
+    let Some(folder) = with_module("torch", &[PROGRAM]) else { return };
+    let listed = "gtrace info trace.gt | grep -q 'aten::sin.*watched'";
+    folder.ok(&format!(
+        r#"mkfifo steps; gtrace record --paused python3 {PROGRAM} attached <steps >pids & job=$!; exec 3>steps
+        wait_until 'test -s pids'; gtrace attach $(cat pids) 2>said & wait_until 'grep -q attached said'
+        echo >&3; wait_until "{listed}"; kill -INT $!; wait $!; echo >&3; wait $job"#
+    ));
+    let trace = trace_in(&folder);
+    let levels: Vec<_> = trace.launches.values().map(|launch| trace.level(launch)).collect();
+    assert_eq!(levels, [Level::Listed, Level::Watched, Level::Listed]);
+}
+
+#[test]
 fn a_fault_keeps_its_operations_indices() {
     let Some(folder) = with_module("torch", &[PROGRAM]) else { return };
     folder.run(&format!("gtrace record python3 {PROGRAM} fault")).exits(1).shows(&[&at(PROGRAM, "lookup")]);

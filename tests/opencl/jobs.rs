@@ -190,3 +190,27 @@ fn a_nan_that_may_hide_under_an_old_one_gives_no_all_clear() {
     bench.record_job("--max-size 4M", "2048 nan divide");
     assert!(!bench.trace().is_watched(LaunchNumber(1)));
 }
+
+#[test]
+fn attaching_resumes_a_paused_recording() {
+    let Some(bench) = benches().next() else { return };
+    // The job waits for its source until that is put in the pipe.
+    let start = |options: &str| {
+        let record = format!("\"$OPENCL_TOOLS/{}\" gtrace record {options}", bench.runtime);
+        format!(
+            "{record} sh -c 'echo $$ >pid; exec ./job 64 0 fill' & job=$!; wait_until 'test -s pid'; pid=$(cat pid); rm pid"
+        )
+    };
+    let attach = "gtrace attach $pid 2>said & attached=$!; wait_until 'grep -q attached said'; rm said";
+    let finish = "cat source.cl >job.cl; wait $job";
+    bench.folder.ok("mv job.cl source.cl && mkfifo job.cl");
+    for (meanwhile, level) in [("true", Level::Recorded), ("kill -INT $attached; wait $attached", Level::Listed)] {
+        bench.folder.ok(&[&start("--paused"), attach, meanwhile, finish].join("; "));
+        let trace = bench.trace();
+        assert_eq!(trace.level(&trace.launches[&LaunchNumber::FIRST]), level);
+    }
+    bench
+        .folder
+        .run(&format!("{}; gtrace attach $pid; {finish}", start("")))
+        .shows(&["recording it already.*--paused"]);
+}

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
 use super::{Excuse, Share};
+use crate::resuming::Attachments;
 use crate::{NumberList, Options};
 
 /// A launch's number, and how much of the launch to record or why to record none.
@@ -56,12 +57,13 @@ struct Excuses {
 /// The account of one process's launches. Any thread may use it.
 pub struct Ledger {
     options: Arc<Options>,
+    attachments: Arc<Attachments>,
     excuses: Excuses,
     accounts: Mutex<Accounts>,
 }
 
 impl Ledger {
-    pub fn new(options: Arc<Options>) -> Self {
+    pub fn new(options: Arc<Options>, attachments: Arc<Attachments>) -> Self {
         let excuses = Excuses {
             list: Excuse::filtered("--list records no launch"),
             paused: Excuse::filtered("the recording was paused"),
@@ -85,7 +87,7 @@ impl Ledger {
             is_profiling: false,
             is_in_span: false,
         };
-        Self { options, excuses, accounts: Mutex::new(accounts) }
+        Self { options, attachments, excuses, accounts: Mutex::new(accounts) }
     }
 
     fn lock(&self) -> MutexGuard<'_, Accounts> {
@@ -200,7 +202,7 @@ impl Ledger {
     }
 
     fn pauses(&self, accounts: &Accounts) -> bool {
-        self.options.paused && !accounts.is_profiling && !accounts.is_in_span
+        self.options.paused && !accounts.is_profiling && !accounts.is_in_span && !self.attachments.exist()
     }
 
     pub(crate) fn note_full(&self) {

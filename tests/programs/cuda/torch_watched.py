@@ -1,5 +1,6 @@
 """Small PyTorch programs with known NaNs and with none. The argument names one."""
 
+import os
 import sys
 
 import torch
@@ -126,6 +127,15 @@ def paused():
     with torch.cuda.profiler.profile():
         x.sin()
     x.cos()
+
+
+def attached():
+    x = torch.zeros(4, device="cuda")
+    for step in (x.sin, x.cos):
+        torch.cuda.synchronize()
+        print(os.getpid(), flush=True)
+        input()
+        step()
 
 
 def fault():

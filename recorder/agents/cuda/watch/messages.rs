@@ -7,12 +7,14 @@ pub const NONE: u32 = 0;
 
 messages! {
     /// What the recorder wants watched.
-    #[derive(Clone, Copy, Debug, Default)]
+    #[derive(Debug, Default)]
     pub struct WatchSettings {
         /// Whether to scan tensors.
         pub scans: bool,
         /// Whether scanning starts only when the program starts the profiler or a span.
         pub starts_paused: bool,
+        /// If so, a file whose one byte is 1 while `gtrace attach` wants scanning too.
+        pub attachment_flag: Option<String>,
         /// Whether to look for the source of an infinity among an operation's inputs, as is done for a NaN.
         pub traces_infinities: bool,
         /// Whether the recorder may end the program at an event, before the program sees its effects.

@@ -1,7 +1,9 @@
 //! What the recorder wants watched, and the way to tell it what was seen.
 
-use std::sync::OnceLock;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, OnceLock};
 
 use crate::protocol::watch::{WatchNotice, WatchSettings};
 use crate::protocol::{Notice, Order};
@@ -19,13 +21,21 @@ pub fn fetch() {
 }
 
 /// The settings. Nothing is watched until they have been fetched.
-pub fn get() -> WatchSettings {
-    SETTINGS.get().copied().unwrap_or_default()
+pub fn get() -> &'static WatchSettings {
+    static NONE: LazyLock<WatchSettings> = LazyLock::new(WatchSettings::default);
+    SETTINGS.get().unwrap_or(&NONE)
+}
+
+fn is_attached() -> bool {
+    static FLAG: LazyLock<Option<File>> = LazyLock::new(|| File::open(get().attachment_flag.as_ref()?).ok());
+    let mut byte = [0];
+    FLAG.as_ref().is_some_and(|flag| flag.read_exact_at(&mut byte, 0).is_ok()) && byte == [1]
 }
 
 /// Whether tensors are to be scanned now.
 pub fn is_scanning() -> bool {
-    get().scans && (!get().starts_paused || IS_PROFILING.load(Ordering::Relaxed) || super::spans::is_open())
+    let is_resumed = || IS_PROFILING.load(Ordering::Relaxed) || super::spans::is_open() || is_attached();
+    get().scans && (!get().starts_paused || is_resumed())
 }
 
 pub fn set_profiling(is_on: bool) {

@@ -28,7 +28,8 @@ enum Obstacle {
     )]
     Forbidden,
     #[error(
-        "it already uses a GPU or OpenCL, whose kernels gtrace sees only from the start. Start it with `gtrace record`"
+        "it already uses a GPU or OpenCL, whose kernels gtrace sees only from the start. \
+         Start it with `gtrace record`, or with `gtrace record --paused` to attach later"
     )]
     UsesGpu,
     #[error("its program has been deleted or rebuilt since it started. Start it again")]

@@ -519,8 +519,12 @@ mod tests {
             seed: 0,
             single_step: false,
         };
-        let sink =
-            Sink::new(gtrace_format::container::Output::new(&path).unwrap(), Arc::new(options), ProgressBar::hidden());
+        let sink = Sink::new(
+            gtrace_format::container::Output::new(&path).unwrap(),
+            Arc::new(options),
+            Arc::default(),
+            ProgressBar::hidden(),
+        );
         doings(&sink, &mut ProcessMemory::new(&sink));
         sink.finish(None, false);
         let mut events = Trace::open(&path).unwrap().events;

@@ -119,6 +119,7 @@ fn sink_for(options: &Options) -> Sink {
     Sink::new(
         gtrace_format::container::Output::new(&options.output).unwrap(),
         options.clone().into(),
+        Default::default(),
         ProgressBar::hidden(),
     )
 }

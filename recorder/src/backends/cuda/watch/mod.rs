@@ -93,6 +93,7 @@ impl<'a> Watcher<'a> {
         WatchSettings {
             scans: !options.list,
             starts_paused: options.paused,
+            attachment_flag: options.paused.then(|| self.session.attachments.flag_path().ok()).flatten(),
             traces_infinities: options.until == Some(Anomaly::Infinity),
             stops_at_event: options.until.is_some(),
         }
