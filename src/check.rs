@@ -7,9 +7,11 @@ use anyhow::Context;
 use gtrace_engine::Canceller;
 use gtrace_engine::analysis::check::{Kind, Progress, Report};
 use gtrace_format::model::printable;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
 use signal_hook::consts::SIGINT;
+
+use crate::memory_watch::MemoryWatch;
 
 /// Find bugs in traces: bad accesses, races, unwritten values, barriers, hangs, NaNs, overflows and faults
 #[derive(clap::Args)]
@@ -20,6 +22,9 @@ pub struct Args {
     /// Report only these: out-of-bounds, use-after-free, misaligned, race, uninitialized, barrier, hang, nan, overflow, fault
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     kind: Vec<Kind>,
+    /// Stop with the findings so far at this much memory, as in 4G [default: when the machine has little left]
+    #[arg(long, value_name = "SIZE", value_parser = crate::size)]
+    max_memory: Option<u64>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -33,11 +38,13 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
     let interrupted = Canceller::default();
     signal_hook::flag::register_conditional_default(SIGINT, interrupted.flag())?;
     signal_hook::flag::register(SIGINT, interrupted.flag())?;
+    let memory = MemoryWatch::start(args.max_memory);
     let checked = args.files.par_iter().map(|file| {
         let name = file.display().to_string();
         let replay = crate::open(file)?;
         progress.inc_length(replay.warp_instructions());
         signal_hook::flag::register(SIGINT, replay.canceller().flag())?;
+        memory.guard(replay.canceller().clone());
         if interrupted.is_cancelled() {
             replay.canceller().cancel();
         }
@@ -59,6 +66,12 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
     });
     let checked = checked.collect::<Vec<_>>().into_iter().collect::<anyhow::Result<Vec<_>>>()?;
     drop(progress);
+    if let Some(used) = memory.cancelled_at() {
+        crate::say(&format!(
+            "the check was stopped for want of memory, at {}. `gtrace slice --launch N` gives a part that takes less",
+            HumanBytes(used)
+        ));
+    }
     let report = Report::new(&checked, kinds);
     let text = if args.json { format!("{:#}\n", report.to_json()) } else { report.to_string() };
     crate::conclude(text, report.conclusion())

@@ -14,6 +14,7 @@ mod element;
 mod ending;
 mod generate;
 mod info;
+mod memory_watch;
 mod prompt;
 mod quoting;
 #[cfg(feature = "record")]
@@ -102,6 +103,11 @@ enum Command {
 /// Tells the user something on stderr. A stderr that takes nothing changes neither the work nor its status.
 fn say(message: &str) {
     let _ = std::io::stderr().write_all(format!("gtrace: {}\n", printable(message)).as_bytes());
+}
+
+/// Reads a number of bytes such as `16M`, in powers of 1,024.
+fn size(text: &str) -> Result<u64, parse_size::Error> {
+    parse_size::Config::new().with_binary().parse_size(text)
 }
 
 /// Opens a trace, naming it in any error.

@@ -96,13 +96,13 @@ pub struct Choices {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     last: Option<u32>,
     /// Stop recording at this size, and let the program run on
-    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = crate::size)]
     max_size: u64,
     /// End the program after this long, and keep the trace: seconds, or as in 500ms, 30s, 2m or 1.5h
     #[arg(long, value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
     /// How much memory to keep beyond what the kernels touched
-    #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = crate::size)]
     snapshot: u64,
     /// Keep this environment variable's value; all others, and their copies, print as <withheld>; repeatable
     #[arg(long, value_name = "NAME", value_parser = variable_name)]
@@ -122,10 +122,6 @@ pub struct Choices {
     /// On cpu, single-step instead of translating: much slower. With --full, logs every register at every instruction
     #[arg(long)]
     single_step: bool,
-}
-
-fn size(text: &str) -> Result<u64, parse_size::Error> {
-    parse_size::Config::new().with_binary().parse_size(text)
 }
 
 fn variable_name(text: &str) -> anyhow::Result<String> {

@@ -38,11 +38,11 @@ fn auto_leaves_gpu_programs_and_launchers_to_the_kernel_backends() {
     folder.ok(&format!(
         r#"cc -g overwrite.c -o time && {library} -o libOpenCL.so && {library} -lOpenCL -o libsolver.so
         cc overwrite.c -Wl,--no-as-needed,-rpath,'$ORIGIN' -L. -lsolver -o indirect
-        echo '__attribute__((section(".nv_fatbin"))) int image = 1;' | cc -static -x c - overwrite.c -o embedded"#
+        echo '__attribute__((section(".nv_fatbin"))) int image = 1;' | cc -static -x c - overwrite.c -o embedded
+        echo 'void GOMP_offload_register_ver(void) {{}}' | cc -rdynamic -x c - overwrite.c -o offloaded"#
     ));
-    for command in
-        ["./indirect", "./embedded", "env ./indirect", "perl -e 'exec q(./time)'", "--backend cuda sh -c ./time"]
-    {
+    let launchers = ["env ./indirect", "perl -e 'exec q(./time)'", "--backend cuda sh -c ./time"];
+    for command in ["./indirect", "./embedded", "./offloaded"].into_iter().chain(launchers) {
         folder.run(&format!("gtrace record {command}")).exits(125).shows(&["total = 6", "--backend cpu"]);
     }
     folder
@@ -81,4 +81,13 @@ fn a_program_that_would_lose_its_privileges_runs_unrecorded() {
             folder.run(&format!("cp $(command -v gtrace) . && {as_nobody} ./gtrace record -o /dev/null ./app"));
         recorded.shows(&["runs unrecorded", "^user 65533$"]);
     }
+}
+
+#[test]
+fn check_stops_at_a_limit_of_memory_and_gives_no_all_clear() {
+    let folder = Folder::with(&[]);
+    let source = "int all[1 << 22]; int main() { for (int at = 0; at < 1 << 22; at++) all[at] = at; }";
+    folder.ok(&format!("echo '{source}' | cc -g -x c - -o app && gtrace record ./app"));
+    folder.run("gtrace check --max-memory 1M trace.gt").exits(3).shows(&["stopped for want of memory"]);
+    folder.ok("gtrace check --max-memory 1T --kind fault trace.gt").shows(&["No findings"]);
 }

@@ -133,7 +133,7 @@ impl WarpState {
     }
 
     /// The same, with the values that lanes which are entering the function have yet to set aside.
-    #[inline]
+    #[inline(always)]
     pub(super) fn held_row(&self, function: FunctionId, slot: Slot) -> (&[u64], LaneMask) {
         let Some(row) = self.row_of(function, slot) else { return (&[0; MAX_WIDTH][..self.width], LaneMask::NONE) };
         (&self.values[row * self.width..][..self.width], self.known[row])
