@@ -35,6 +35,21 @@ impl From<Halt> for Interruption {
     }
 }
 
+/// The lanes of a warp that were told to take a step.
+#[derive(Clone, Copy, Default)]
+struct Stepped {
+    lanes: LaneMask,
+    /// At an `EXIT`, those that its guard lets through.
+    enabled: LaneMask,
+}
+
+impl Stepped {
+    /// Whether an instruction ended a lane that is gone. One that a guard kept from exiting has run on unseen.
+    fn explains_end(self, sass: &Sass, lane: usize) -> bool {
+        sass.exits() && (self.enabled.has(lane) || !self.lanes.has(lane))
+    }
+}
+
 pub struct Stepper<'a, 'session> {
     pub device: &'a mut Device<'session>,
     pub sink: &'a Sink,
@@ -233,6 +248,8 @@ impl Stepper<'_, '_> {
             }
             None => Vec::new(),
         };
+        let enabled = if sass.exits() { self.enabled(guard, before.active)? } else { before.active };
+        let stepped = Stepped { lanes: before.active, enabled };
         if !is_plain || before.live != before.active {
             self.focus(at)?;
         }
@@ -243,7 +260,7 @@ impl Stepper<'_, '_> {
         }
         // cuda-gdb prefers a warp that still stands at the launch's breakpoint to the one that was stepped.
         let strayed = !Device::stopped_in(&stop, &before);
-        let moved = self.observe(at, &sass, strayed)?;
+        let moved = self.observe(at, stepped, &sass, strayed)?;
         if let Some(address) = &stores {
             self.read_back(at, &sass, address, &targets)?;
         }
@@ -275,7 +292,7 @@ impl Stepper<'_, '_> {
     /// Finds out which lanes of the block moved in a step, and notes what they executed.
     ///
     /// Says whether the warp's results must be read before its next step.
-    fn observe(&mut self, stepped: usize, sass: &Sass, strayed: bool) -> Result<bool, Interruption> {
+    fn observe(&mut self, stepped: usize, lanes: Stepped, sass: &Sass, strayed: bool) -> Result<bool, Interruption> {
         let block = self.warps[stepped].block;
         if sass.exits() || strayed {
             // The focus leaves a warp that has ended, so it is put on any thread of the block that is left.
@@ -303,7 +320,7 @@ impl Stepper<'_, '_> {
                 continue;
             }
             let places = after.map(|after| self.device.places(&after)).transpose()?.unwrap_or_default();
-            self.account(at, if at == stepped { before.active } else { LaneMask::NONE }, places)?;
+            self.account(at, if at == stepped { lanes } else { Stepped::default() }, places)?;
             self.warps[at].resident = after;
             if at == stepped {
                 diverged |= after.is_none_or(|after| after.active != before.active);
@@ -339,8 +356,8 @@ impl Stepper<'_, '_> {
         Some(passed)
     }
 
-    /// Notes what a warp's lanes executed to get to new places. Those of `stepped` were told to.
-    fn account(&mut self, at: usize, stepped: LaneMask, places: [Option<u64>; 32]) -> Result<(), Interruption> {
+    /// Notes what a warp's lanes executed to get to new places.
+    fn account(&mut self, at: usize, stepped: Stepped, places: [Option<u64>; 32]) -> Result<(), Interruption> {
         for address in places.into_iter().flatten() {
             self.code.at(self.device, self.sink, address)?;
         }
@@ -353,14 +370,14 @@ impl Stepper<'_, '_> {
                 returned |= if is_shown { bit } else { LaneMask::NONE };
                 continue;
             };
-            let (sass, is_stepped) = (self.sass(id), stepped.overlaps(bit));
+            let (sass, is_stepped) = (self.sass(id), stepped.lanes.overlaps(bit));
             let goes_on = to == Some(from + sass::SIZE);
             let jumped =
                 is_stepped && sass.jumps() && !sass.exits() && sass.branch_target().is_none_or(|at| to == Some(at));
             if to == Some(from) && !jumped {
                 continue;
             }
-            let is_explained = if to.is_none() { sass.exits() } else { goes_on || jumped };
+            let is_explained = if to.is_none() { stepped.explains_end(&sass, lane) } else { goes_on || jumped };
             let passed = if is_explained { Some(Vec::new()) } else { self.passed_over(from, to) };
             let Some(passed) = passed.filter(|_| is_stepped || sass.meets() || sass.is_inert() || sass.exits()) else {
                 return Err(Interruption::Lost(self.code.text(id).to_owned()));
@@ -382,5 +399,19 @@ impl Stepper<'_, '_> {
         ran.into_iter().for_each(|(instruction, mask)| warp.ran(instruction, mask, self.stamp));
         (warp.places, warp.hidden) = (places, hidden & !returned);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lane_that_is_gone_after_an_exit_that_it_did_not_take_was_lost() {
+        let stepped = Stepped { lanes: LaneMask(0b11), enabled: LaneMask(0b10) };
+        let exit = Sass::new("@P0 EXIT");
+        assert!(!stepped.explains_end(&exit, 0));
+        assert!(stepped.explains_end(&exit, 1));
+        assert!(!stepped.explains_end(&Sass::new("NOP"), 1));
     }
 }
