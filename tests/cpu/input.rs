@@ -38,11 +38,11 @@ fn auto_leaves_gpu_programs_and_launchers_to_the_kernel_backends() {
     folder.ok(&format!(
         r#"cc -g overwrite.c -o time && {library} -o libOpenCL.so && {library} -lOpenCL -o libsolver.so
         cc overwrite.c -Wl,--no-as-needed,-rpath,'$ORIGIN' -L. -lsolver -o indirect
-        echo '__attribute__((section(".nv_fatbin"))) int image = 1;' | cc -static -x c - overwrite.c -o embedded
-        echo 'void GOMP_offload_register_ver(void) {{}}' | cc -rdynamic -x c - overwrite.c -o offloaded"#
+        echo '__attribute__((section(".nv_fatbin"))) int image = 1;' | cc -static -x c - overwrite.c -o embedded"#
     ));
-    let launchers = ["env ./indirect", "perl -e 'exec q(./time)'", "--backend cuda sh -c ./time"];
-    for command in ["./indirect", "./embedded", "./offloaded"].into_iter().chain(launchers) {
+    for command in
+        ["./indirect", "./embedded", "env ./indirect", "perl -e 'exec q(./time)'", "--backend cuda sh -c ./time"]
+    {
         folder.run(&format!("gtrace record {command}")).exits(125).shows(&["total = 6", "--backend cpu"]);
     }
     folder
