@@ -36,6 +36,8 @@ fn neither_an_unrecorded_thread_nor_an_overwritten_write_leaves_an_old_value() {
     let commands = [&stop, "run", "print box->value", "print box->own", "continue", "print box->value"];
     for (options, by_thread) in [("", "= 42$"), ("--kernel '^ask$'", "= <unavailable>$")] {
         folder.ok(&format!("gtrace record {options} ./app"));
-        folder.replay("trace.gt", &commands).shows(&[by_thread, "= 5$", "= <unavailable>$"]);
+        // A snapshot during a long wait may catch the child's write.
+        let by_child = r"^\$3 = (<unavailable>|42)$";
+        folder.replay("trace.gt", &commands).shows(&[by_thread, "= 5$", by_child]);
     }
 }
