@@ -15,6 +15,8 @@ fn the_driver_gets_only_machine_code_that_was_checked() {
     folder.ok("gcc -shared -fPIC mock_driver.c -Wl,-soname,libcuda.so.1 -o libcuda.so.1 && sed -i s/sm_80/sm_90/ rounding.ptx &&
         gcc -w mock_launcher.c ./libcuda.so.1 -Wl,--disable-new-dtags,-rpath,$PWD -o app");
     let record = |kernel: &str| folder.ok(&format!("gtrace record ./app rounding.ptx {kernel}"));
+    // An empty file hides the compiler of a real driver.
+    folder.ok("touch libnvidia-ptxjitcompiler.so.1");
     record("across_branch")
         .shows(&["not recorded: .*libnvidia-ptxjitcompiler", "launched 0x20"])
         .lacks("the mock loaded");

@@ -21,9 +21,10 @@ fn whole_blocks(trace: &Trace, number: u32) -> Vec<u64> {
     exits.into_keys().collect()
 }
 
-/// Records a way of large.cu with a budget of 16 MiB, and requires the plain run's output.
-fn thinned(folder: &Folder, way: &str) -> Trace {
-    folder.ok(&format!("./app {way} >plain && gtrace record --max-size 128M --snapshot 0 ./app {way} >recorded"));
+/// Records a way of large.cu with a budget of so many MiB, and requires the plain run's output.
+fn thinned(folder: &Folder, way: &str, budget: u64) -> Trace {
+    let options = format!("--max-size {}M --snapshot 0", 8 * budget);
+    folder.ok(&format!("./app {way} >plain && gtrace record {options} ./app {way} >recorded"));
     folder.ok("diff plain recorded && gtrace verify trace.gt && gtrace info --json").shows(&[r#""ending": ?"exit""#]);
     Trace::open(&folder.path("trace.gt")).unwrap()
 }
@@ -32,7 +33,7 @@ fn thinned(folder: &Folder, way: &str) -> Trace {
 fn a_large_launch_gives_whole_blocks_within_its_share() {
     for flags in BUILDS {
         let Some(folder) = built(&["large.cu"], flags) else { return };
-        let trace = thinned(&folder, "once");
+        let trace = thinned(&folder, "once", 16);
         let blocks = whole_blocks(&trace, 1);
         assert!([0, 10000, 19999].iter().all(|edge| blocks.contains(edge)) && blocks.len() < 2000, "{blocks:?}");
         assert_eq!(trace.launches[&LaunchNumber::FIRST].omission, Some(Omission::Thinned));
@@ -45,7 +46,7 @@ fn a_large_launch_gives_whole_blocks_within_its_share() {
 #[test]
 fn clusters_stay_whole() {
     let Some(folder) = built(&["large.cu"], BUILDS[1]).filter(|_| has_hopper()) else { return };
-    let blocks = whole_blocks(&thinned(&folder, "clusters"), 1);
+    let blocks = whole_blocks(&thinned(&folder, "clusters", 16), 1);
     assert!(
         blocks.contains(&19996) && blocks.iter().all(|block| (0..4).all(|rank| blocks.contains(&(block & !3 | rank))))
     );
@@ -54,8 +55,9 @@ fn clusters_stay_whole() {
 #[test]
 fn a_spent_budget_leaves_a_few_blocks_of_each_new_kernel() {
     let Some(folder) = built(&["large.cu"], BUILDS[1]) else { return };
-    let trace = thinned(&folder, "often");
-    assert!(folder.path("trace.gt").metadata().unwrap().len() < 24 << 20);
+    // A block takes 32 KiB, and a smaller budget's sample has room for no second one.
+    let trace = thinned(&folder, "often", 128);
+    assert!(folder.path("trace.gt").metadata().unwrap().len() < 192 << 20);
     let late = &trace.launches[&LaunchNumber(300)];
     assert_eq!((late.program, late.omission), (None, Some(Omission::Thinned)));
     assert!(matches!(whole_blocks(&trace, 301)[..], [0, .., 19999]));
