@@ -101,7 +101,7 @@ fn bare(files: &[&str]) -> Option<Folder> {
 fn assert_same_kinds_in_machine_code(program: &str) {
     let Some(folder) = bare(&[program]) else { return };
     let kinds = |name: &str, way: &str| {
-        let limit = if (name, way) == ("spin", "") { "--timeout 8 --last 1 --max-size 200K" } else { "--timeout 60" };
+        let limit = if (name, way) == ("spin", "") { "--timeout 20 --last 1 --max-size 200K" } else { "--timeout 60" };
         folder.run(&format!("gtrace record --machine-code {limit} ./{program}.app {name} {way}"));
         let found = findings(&folder, "trace.gt");
         BTreeSet::from_iter(found.iter().map(|finding| finding["kind"].as_str().unwrap().to_owned()))
@@ -130,10 +130,13 @@ fn machine_code_has_the_same_bugs_of_hoppers_instructions() {
 }
 
 #[test]
-fn idioms_in_machine_code_draw_only_a_race_that_may_be_volatile() {
+fn idioms_in_machine_code_draw_no_finding() {
     let Some(folder) = bare(&["idioms.cu"]) else { return };
     folder.ok("gtrace record --machine-code --timeout 100 ./idioms.cu.app idioms");
-    folder.run("gtrace check").shows(&["race: .* unless the source makes both volatile", "^1 finding"]);
+    folder.ok("gtrace check").shows(&["^No findings"]);
+    folder.ok("nvcc -O3 -gencode arch=compute_90a,code=sm_90a idioms.cu -o lineless");
+    folder.ok("gtrace record --machine-code --timeout 100 ./lineless idioms");
+    folder.run("gtrace check").exits(3).shows(&["^Incomplete", r"at volatile_tail.* a race unless it is volatile"]);
 }
 
 #[test]

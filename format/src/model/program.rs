@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::text::{clean, clean_all};
 use super::{
-    Assembly, Class, Convention, FileId, FunctionId, Guard, HeapLayout, InstructionId, Op, Provider, Role, Scalar,
-    Scope, ScopeId, Slot, Space, Tiles, Type, Variable,
+    Assembly, Atomicity, Class, Convention, FileId, FunctionId, Guard, HeapLayout, InstructionId, Op, Provider, Role,
+    Scalar, Scope, ScopeId, Slot, Space, Tiles, Type, Variable,
 };
 
 /// A place in a source file.
@@ -106,6 +106,17 @@ pub struct Instruction {
     pub ops: Vec<Op>,
     /// What kind of instruction it is.
     pub class: Class,
+}
+
+impl Instruction {
+    /// Gives an atomicity to each of its accesses that has none.
+    pub fn make_atomic(&mut self, atomicity: Atomicity) {
+        for op in &mut self.ops {
+            if let Op::Access(access) = op {
+                access.atomic.get_or_insert(atomicity);
+            }
+        }
+    }
 }
 
 /// A range of generic addresses that stands for another space: generic `start + n` is address `n` there.

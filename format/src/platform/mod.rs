@@ -9,6 +9,7 @@ mod c_library;
 mod c_source;
 mod paths;
 mod ptx;
+mod volatiles;
 mod x86;
 
 use self::atomics::DeclaredAtomics;
@@ -38,12 +39,14 @@ pub struct Describer {
 }
 
 impl Describer {
-    /// Says whose each new file and function is, gives functions their roles, and finds the declared atomics.
+    /// Says whose each new file and function is, gives functions their roles, and finds the declared atomics
+    /// and volatiles.
     pub fn describe(&mut self, part: &mut Program, sources: &dyn SourceFiles) {
         let ids = (self.files..).map(FileId);
         let libraries = ids.zip(&part.files).filter(|(_, path)| is_library_file(path, sources));
         part.library_files = libraries.map(|(id, _)| id).collect();
         self.files += part.files.len() as u32;
+        volatiles::resolve(part, sources);
         if part.convention.is_some() {
             self.process.get_or_insert_default();
         }

@@ -26,6 +26,28 @@ __global__ void volatile_tail(const int *values, int *sum) {
   if (i == 0) *sum = tail[0];
 }
 
+__global__ void between_warps(int *heard) {
+  __shared__ int letters[2], atomic_flag;
+  __shared__ volatile int volatile_flag;
+  cuda::atomic_ref<int, cuda::thread_scope_block> sent(atomic_flag);
+  if (threadIdx.x == 0) atomic_flag = volatile_flag = 0;
+  __syncthreads();
+  if (threadIdx.x == 32) {
+    letters[0] = heard[2];
+    sent.store(1, cuda::memory_order_release);
+  } else if (threadIdx.x == 64) {
+    letters[1] = heard[3];
+    __threadfence_block();
+    volatile_flag = 1;
+  } else if (threadIdx.x == 0) {
+    for (int tries = 0; tries < 1 << 20 && !sent.load(cuda::memory_order_acquire);) tries++;
+    heard[0] = letters[0];
+    for (int tries = 0; tries < 1 << 20 && !volatile_flag;) tries++;
+    __threadfence_block();
+    heard[1] = letters[1];
+  }
+}
+
 __global__ void pipelined(const float *values, float *sums) {
   __shared__ float tile[2][64];
   float sum = 0;
@@ -161,6 +183,7 @@ __global__ void add(const float *a, const float *b, float *c, size_t pitch) {
 void run(const char *name, bool) {
   CASE("idioms") {
     volatile_tail<<<1, 128>>>(ramp<int>(128), blank<int>(1));
+    between_warps<<<1, 96>>>(ramp<int>(4));
     pipelined<<<1, 64>>>(ramp<float>(256), blank<float>(64));
     group_copy<<<1, 64>>>(ramp<int>(128), blank<int>(64));
     tensor_tile<<<1, 32>>>(ramp<float>(256), blank<float>(256));

@@ -1,6 +1,8 @@
 //! Puts each instruction of a kernel in the trace's terms, and says what part it plays in the log.
 
-use gtrace_format::model::{Class, Instruction, Op, Operation, Recipe, Scalar, Slot};
+use std::ops::Range;
+
+use gtrace_format::model::{Atomicity, Class, Instruction, Op, Operation, Ordering, Recipe, Scalar, Slot, Visibility};
 
 use super::Unrewritable;
 use super::flow::{self, Registers};
@@ -150,12 +152,35 @@ fn log_windows(first: &mut Step, bank: &ConstantBank) {
 fn mark_loads_of_swaps(code: &[Sass], steps: &mut [Step]) {
     for (at, swap) in code.iter().enumerate().filter(|(_, sass)| sass.updates() && sass.has("CAS CAST")) {
         let load = swap.operands.iter().nth_back(1).and_then(|expected| flow::writer(code, at, expected));
-        let ops = load.filter(|load| code[*load].is("LD LDG LDS")).map(|load| &mut steps[load].model.ops);
-        for op in ops.into_iter().flatten() {
-            if let Op::Access(access) = op {
-                access.atomic.get_or_insert(swap.atomicity());
-            }
+        if let Some(load) = load.filter(|load| code[*load].is("LD LDG LDS")) {
+            steps[load].model.make_atomic(swap.atomicity());
         }
+    }
+}
+
+/// Finds the two ends of a flag in shared memory, whose atomic loads and stores are ordinary instructions: a store that
+/// follows a fence, and a load that a loop repeats with nothing in it that could change the answer.
+fn mark_shared_flags(kernel: &MachineKernel, code: &[Sass], steps: &mut [Step]) {
+    let after_fence = |fence: usize| {
+        let next = (fence + 1..code.len()).find(|at| code[*at].address().is_some() || code[*at].is("BAR"));
+        next.filter(|at| code[*at].is("STS")).map(|store| (store, Role::Releases))
+    };
+    let poll_in = |body: Range<usize>| {
+        let mut accesses = body.clone().filter(|at| code[*at].address().is_some() || code[*at].is("BAR CALL"));
+        let load = accesses.next().filter(|at| code[*at].is("LDS") && accesses.next().is_none())?;
+        let is_written =
+            |slot| code[body.clone()].iter().any(|sass| sass.written().is_none_or(|it| it.contains(&slot)));
+        let stays = !code[load].address()?.addends.iter().any(|addend| is_written(addend.register));
+        stays.then_some((load, Role::Acquires))
+    };
+    let end_at = |at: usize| match code[at].opcode {
+        "MEMBAR" => after_fence(at),
+        "BRA" => poll_in(kernel.target(at)?..at),
+        _ => None,
+    };
+    for (at, role) in (0..code.len()).filter_map(end_at) {
+        steps[at].model.make_atomic(Atomicity { ordering: Ordering::Relaxed, visibility: Visibility::Block });
+        steps[at].role = role;
     }
 }
 
@@ -226,6 +251,7 @@ pub fn lower(kernel: &MachineKernel, code: &[Sass], full: bool) -> Result<Vec<St
         Ok(Step { role: role(sass), model, sources, transfers, successors, is_joined: false, opening: None, word: 0 })
     };
     let mut steps = code.iter().enumerate().map(step).collect::<Result<Vec<_>, Unrewritable>>()?;
+    mark_shared_flags(kernel, code, &mut steps);
     join_collectives(code, &mut steps).map_err(refuse)?;
     // The first instruction gives its place to the branch that enters the twin, and nothing can enter a collective block.
     for (at, step) in steps.iter().enumerate() {

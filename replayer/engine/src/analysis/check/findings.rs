@@ -1,6 +1,6 @@
 //! Findings: one for each kind of bug and source line, however often it happened.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
@@ -185,6 +185,8 @@ pub struct Findings<'a> {
     first_nans: BTreeMap<LaunchNumber, SiteKey>,
     /// The loads that race with a store. If one finds nothing written, or a NaN, that is part of the race.
     racing: FxHashSet<(Option<ProgramId>, InstructionId)>,
+    /// The stores that race unless they are volatile, which the trace does not say.
+    doubtful: FxHashMap<(Option<ProgramId>, InstructionId), Spot>,
     /// The launches with an access to a wrong place, which explains a fault.
     bad_accesses: FxHashSet<LaunchNumber>,
     /// The findings that have no thread. They come last.
@@ -206,6 +208,7 @@ impl<'a> Findings<'a> {
             by_site: FxHashMap::default(),
             first_nans: BTreeMap::new(),
             racing: FxHashSet::default(),
+            doubtful: FxHashMap::default(),
             bad_accesses: FxHashSet::default(),
             threadless: Vec::new(),
             fresh: Vec::new(),
@@ -267,6 +270,7 @@ impl<'a> Findings<'a> {
         let mut found = Vec::new();
         for part in parts {
             self.racing.extend(part.racing);
+            self.doubtful.extend(part.doubtful);
             self.bad_accesses.extend(part.bad_accesses);
             self.misread_nans.append(part.misread_nans);
             found.extend(part.by_site);
@@ -338,6 +342,16 @@ impl<'a> Findings<'a> {
     /// Notes that a load races with a store.
     pub fn note_racing_load(&mut self, spot: Spot) {
         self.racing.insert((self.trace.launches[&spot.by.warp.launch].program, spot.site));
+    }
+
+    /// Notes that a store races unless it is volatile.
+    pub fn note_doubtful_race(&mut self, store: Spot) {
+        self.doubtful.insert((self.trace.launches[&store.by.warp.launch].program, store.site), store);
+    }
+
+    /// The lines of such stores.
+    pub fn doubtful_lines(&self) -> BTreeSet<Line> {
+        self.doubtful.values().map(|store| self.line(*store)).collect()
     }
 
     /// One finding for each kind and line, earliest first.

@@ -82,7 +82,7 @@ pub struct Checked {
     /// What the trace holds.
     pub coverage: Coverage,
     /// A sentence for each kind of bug that this trace cannot show, or that is not looked for in it.
-    pub blind_spots: Vec<&'static str>,
+    pub blind_spots: Vec<String>,
     /// The program's exit status, if it exited.
     pub exit_code: Option<i32>,
     /// The source files that were changed after their code was built.
@@ -160,12 +160,18 @@ fn check_in_parts(timeline: &Timeline, least_part: u64, tell: Tell) -> Result<Ch
     let unseen_races = streams::find_races(timeline, &coverage, &lines, &mut checker.shared.findings)?;
     streams::find_host_races(timeline, &lines, &mut checker.shared.findings)?;
     faults::note_endings(timeline, &lines, &mut checker.shared.findings);
+    let mut blind_spots: Vec<_> = blind_spots(timeline).into_iter().chain(unseen_races).map(str::to_owned).collect();
+    let doubtful = checker.shared.findings.doubtful_lines();
     let findings = checker.shared.findings.into_sorted();
-    let mut blind_spots = blind_spots(timeline);
-    blind_spots.extend(unseen_races);
+    for line in doubtful {
+        coverage.hidden.get_or_insert_with(|| "does not show whether the lanes of a warp race".to_owned());
+        blind_spots.push(format!(
+            "at {line}, lanes share memory with no __syncwarp: a race unless it is volatile, which machine code does not show"
+        ));
+    }
     if swept.is_break() || !(trace.overlaps.is_empty() && trace.host_calls.is_empty()) && timeline.poll().is_err() {
         coverage.hidden = Some(NOT_ALL_CHECKED.to_owned());
-        blind_spots.insert(0, "the check was interrupted, so the rest of the trace was not looked at");
+        blind_spots.insert(0, "the check was interrupted, so the rest of the trace was not looked at".to_owned());
     }
     let exit_code = trace.outcome.exit_code;
     Ok(Checked { findings, coverage, blind_spots, exit_code, edited_sources: trace.edited_sources.clone() })

@@ -52,6 +52,10 @@ impl Race {
         let model = findings.model_of(self.store);
         let may_be_volatile =
             [self.store, self.other].iter().all(|it| *findings.class_at(*it) == Class::PerhapsVolatile);
+        // Lanes that share volatile memory rely on their warp's lockstep, and the machine code is the same if it is not.
+        if may_be_volatile && self.store.by.warp == self.other.by.warp {
+            return findings.note_doubtful_race(self.store);
+        }
         findings.note(Kind::Race, self.store, self.moment, || {
             let pair = if self.other_kind == AccessKind::Store { "two writes to" } else { "a write and a read of" };
             let why = match (self.reason, self.space) {
