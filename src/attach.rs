@@ -16,10 +16,12 @@ pub struct Args {
 }
 
 fn attach(pid: u32, options: &Options) -> Result<u8, Error> {
+    if let Some(resumed) = gtrace_recorder::resume(pid, options) {
+        return resumed.map(|_| 0);
+    }
     let report = gtrace_recorder::attach(pid, options.clone())?;
     report.traces.iter().for_each(|trace| summarize(trace, options, Reader::Shell));
-    let is_kept =
-        report.traces.is_empty() || report.traces.iter().any(|trace| trace.path.is_some() && trace.failure.is_none());
+    let is_kept = report.traces.iter().any(|trace| trace.path.is_some() && trace.failure.is_none());
     report.exit.map(|_| if is_kept { 0 } else { RECORDING_FAILED })
 }
 

@@ -85,19 +85,22 @@ pub fn record(options: Options) -> Result<Report, Error> {
 }
 
 /// Records a native process that is already running, and lets it run on. The options' command and backend are not used.
-/// Of a process that `record --paused` started, it resumes that recording instead, and makes no trace of its own.
 ///
 /// The process cannot outlive its tracer meanwhile, so call this [`in_deputy`].
 pub fn attach(pid: u32, options: Options) -> Result<Report, Error> {
     log::start()?;
-    if let Some(recorder) = resuming::recorder_of(pid) {
-        let session = Session::new(Options { command: vec![format!("/proc/{pid}/exe").into()], ..options })?;
-        return Ok(Report { exit: resuming::resume(&session, pid, recorder), traces: Vec::new(), rank: None });
-    }
     let command = vec![cpu::attachable_program(pid)?.into()];
     let mut session = Session::new(Options { command, backend: BackendChoice::Cpu, ..options })?;
     session.is_attached = true;
     session.options.remarks(BackendChoice::Cpu, true, false).into_iter().for_each(|remark| session.say(remark));
     let exit = session.attend(|| cpu::attach(&session, pid));
     session.finish(exit)
+}
+
+/// Has a job that `record --paused` started recorded into its own trace, until Ctrl-C or the timeout. `None` if the process
+/// is no such job.
+pub fn resume(pid: u32, options: &Options) -> Option<Result<Exit, Error>> {
+    let recorder = resuming::recorder_of(pid)?;
+    let session = Session::new(Options { command: vec![format!("/proc/{pid}/exe").into()], ..options.clone() });
+    Some(session.and_then(|session| resuming::resume(&session, pid, recorder)))
 }
