@@ -4,14 +4,12 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use anyhow::Context;
-use gtrace_engine::Canceller;
 use gtrace_engine::analysis::check::{Kind, Progress, Report};
 use gtrace_format::model::printable;
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
-use signal_hook::consts::SIGINT;
 
-use crate::memory_watch::MemoryWatch;
+use crate::stopping::{Cause, Stopper};
 
 /// Find bugs in traces: bad accesses, races, unwritten values, barriers, hangs, NaNs, overflows and faults
 #[derive(clap::Args)]
@@ -34,20 +32,12 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
     let style = ProgressStyle::with_template("gtrace: checked {percent}%, {eta} to go")?;
     let progress = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
     let kinds = if args.kind.is_empty() { &Kind::ALL[..] } else { &args.kind };
-    // The first Ctrl-C ends the search and keeps its findings. A second ends the process.
-    let interrupted = Canceller::default();
-    signal_hook::flag::register_conditional_default(SIGINT, interrupted.flag())?;
-    signal_hook::flag::register(SIGINT, interrupted.flag())?;
-    let memory = MemoryWatch::start(args.max_memory);
+    let stopper = Stopper::start(args.max_memory)?;
     let checked = args.files.par_iter().map(|file| {
         let name = file.display().to_string();
         let replay = crate::open(file)?;
         progress.inc_length(replay.warp_instructions());
-        signal_hook::flag::register(SIGINT, replay.canceller().flag())?;
-        memory.guard(replay.canceller().clone());
-        if interrupted.is_cancelled() {
-            replay.canceller().cancel();
-        }
+        stopper.guard(replay.canceller().clone());
         // A finding is shown early only once the check has taken long enough to show its progress.
         let early = Mutex::new(Vec::new());
         let early = || early.lock().expect("no holder panics");
@@ -66,7 +56,7 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
     });
     let checked = checked.collect::<Vec<_>>().into_iter().collect::<anyhow::Result<Vec<_>>>()?;
     drop(progress);
-    if let Some(used) = memory.cancelled_at() {
+    if let Some(&Cause::Memory(used)) = stopper.cause.get() {
         crate::say(&format!(
             "the check was stopped for want of memory, at {}. `gtrace slice --launch N` gives a part that takes less",
             HumanBytes(used)

@@ -14,7 +14,6 @@ mod element;
 mod ending;
 mod generate;
 mod info;
-mod memory_watch;
 mod prompt;
 mod quoting;
 #[cfg(feature = "record")]
@@ -30,6 +29,7 @@ mod replay_only;
 mod report;
 mod slice;
 #[cfg(feature = "record")]
+mod stopping;
 mod summary;
 mod verify;
 

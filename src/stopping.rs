@@ -1,21 +1,29 @@
-//! Cancels long work before it exhausts the machine's memory, and the system kills the process with all its results.
+//! Cancels long work at Ctrl-C, or before it exhausts the machine's memory and the system kills it with all its results.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use gtrace_engine::Canceller;
+use signal_hook::consts::SIGINT;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 const PERIOD: Duration = Duration::from_millis(20);
 /// The share of the machine's memory that is left free, as its inverse.
 const RESERVE: u64 = 20;
 
+/// Why the work was cancelled.
+#[derive(Clone, Copy)]
+pub enum Cause {
+    Interrupt,
+    /// The process had this many bytes.
+    Memory(u64),
+}
+
 #[derive(Default)]
-pub struct MemoryWatch {
+pub struct Stopper {
     cancellers: Mutex<Vec<Canceller>>,
-    /// How much memory the process had when the work was cancelled; 0 until then.
-    used: AtomicU64,
+    pub cause: OnceLock<Cause>,
 }
 
 /// The memory of this process, if that is over a limit, or is large while its machine or its container has little left.
@@ -32,34 +40,34 @@ fn excess(system: &mut System, limit: Option<u64>) -> Option<u64> {
     (is_short || limit.is_some_and(|limit| used > limit)).then_some(used)
 }
 
-impl MemoryWatch {
-    /// Watches until the process ends.
-    pub fn start(limit: Option<u64>) -> Arc<Self> {
-        let watch = Arc::new(Self::default());
-        let shared = watch.clone();
+impl Stopper {
+    /// Watches until the process ends. A second Ctrl-C ends that.
+    pub fn start(memory_limit: Option<u64>) -> anyhow::Result<Arc<Self>> {
+        let (stopper, is_interrupted) = (Arc::new(Self::default()), Arc::new(AtomicBool::new(false)));
+        signal_hook::flag::register_conditional_default(SIGINT, is_interrupted.clone())?;
+        signal_hook::flag::register(SIGINT, is_interrupted.clone())?;
+        let (shared, mut system) = (stopper.clone(), System::new()?);
         std::thread::spawn(move || {
-            let Ok(mut system) = System::new() else { return };
-            let mut readings = std::iter::repeat_with(|| {
+            let cause = loop {
                 std::thread::sleep(PERIOD);
-                excess(&mut system, limit)
-            });
-            shared.used.store(readings.find_map(|used| used).unwrap_or_default(), Ordering::SeqCst);
+                if is_interrupted.load(Ordering::Relaxed) {
+                    break Cause::Interrupt;
+                } else if let Some(used) = excess(&mut system, memory_limit) {
+                    break Cause::Memory(used);
+                }
+            };
+            shared.cause.get_or_init(|| cause);
             shared.cancellers.lock().expect("no holder panics").iter().for_each(Canceller::cancel);
         });
-        watch
+        Ok(stopper)
     }
 
-    /// Has some work cancelled when memory runs short, or at once if it has.
+    /// Has some work cancelled once there is a cause, or at once if there is one.
     pub fn guard(&self, canceller: Canceller) {
         let mut cancellers = self.cancellers.lock().expect("no holder panics");
-        if self.cancelled_at().is_some() {
+        if self.cause.get().is_some() {
             canceller.cancel();
         }
         cancellers.push(canceller);
-    }
-
-    /// How much memory the process had when work was cancelled, if it was.
-    pub fn cancelled_at(&self) -> Option<u64> {
-        Some(self.used.load(Ordering::SeqCst)).filter(|used| *used > 0)
     }
 }
