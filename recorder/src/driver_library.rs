@@ -30,6 +30,17 @@ impl Library {
         }
     }
 
+    /// The compute capability of one of CUDA's devices, times ten.
+    pub fn architecture_of(&self, device: usize) -> Result<u32, i32> {
+        let attribute = |attribute: usize| {
+            let mut value = 0u32;
+            // SAFETY: the arguments are as cuda.h has them.
+            unsafe { self.call(c"cuDeviceGetAttribute", &[place(&mut value), attribute, device]) }.map(|()| value)
+        };
+        let (major, minor) = (75, 76);
+        Ok(10 * attribute(major)? + attribute(minor)?)
+    }
+
     /// The file that a function of it came from.
     pub fn file_of(&self, name: &CStr) -> Option<PathBuf> {
         // SAFETY: only the function's address is used, and `dladdr` gives a string that lives as long as the library.

@@ -7,29 +7,25 @@ use crate::driver_library::{Library, place, text_of};
 use crate::isa::sass::Architecture;
 
 const NO_DEVICE: i32 = 100;
-/// The attributes that hold a device's compute capability.
-const CAPABILITY: [usize; 2] = [75, 76];
 /// Volta is the first architecture that has the instructions by which a twin logs.
-const OLDEST: i32 = 7;
+const OLDEST: u32 = 70;
 
 /// A device, and its compute capability times ten.
 fn device(driver: &Library, ordinal: usize) -> Result<(Finding, u32), i32> {
-    let (mut handle, mut name, mut capability) = (0u32, [0u8; 256], [0i32; 2]);
+    let (mut handle, mut name) = (0u32, [0u8; 256]);
     // SAFETY: the arguments are as cuda.h has them.
     unsafe {
         driver.call(c"cuDeviceGet", &[place(&mut handle), ordinal])?;
         driver.call(c"cuDeviceGetName", &[place(&mut name), name.len(), handle as usize])?;
-        for (number, attribute) in capability.iter_mut().zip(CAPABILITY) {
-            driver.call(c"cuDeviceGetAttribute", &[place(number), attribute, handle as usize])?;
-        }
     }
-    let name = format!("{} (sm_{}{})", text_of(&name), capability[0], capability[1]);
-    let finding = if capability[0] >= OLDEST {
+    let architecture = driver.architecture_of(handle as usize)?;
+    let name = format!("{} (sm_{architecture})", text_of(&name));
+    let finding = if architecture >= OLDEST {
         Finding::good(name)
     } else {
-        Finding::bad(format!("{name} is older than sm_{OLDEST}0, so only --backend debugger records it"))
+        Finding::bad(format!("{name} is older than sm_{OLDEST}, so only --backend debugger records it"))
     };
-    Ok((finding, (10 * capability[0] + capability[1]) as u32))
+    Ok((finding, architecture))
 }
 
 /// Runs the self-test of rewritten machine code on each of some architectures that can have it.

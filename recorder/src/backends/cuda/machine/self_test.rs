@@ -41,15 +41,12 @@ pub fn ptx() -> String {
 /// Makes the first device of an architecture current.
 #[allow(unsafe_code)]
 fn open_device(driver: &Library, architecture: u32) -> Result<(), i32> {
-    let (mut capability, mut context, attributes) = ([0u32; 2], 0usize, [75, 76]);
+    let mut context = 0usize;
     // SAFETY: the arguments follow cuda.h. A device's handle is its ordinal.
     unsafe {
         driver.call(c"cuInit", &[0])?;
         for device in 0.. {
-            for (number, attribute) in capability.iter_mut().zip(attributes) {
-                driver.call(c"cuDeviceGetAttribute", &[place(number), attribute, device])?;
-            }
-            if 10 * capability[0] + capability[1] == architecture {
+            if driver.architecture_of(device)? == architecture {
                 driver.call(c"cuDevicePrimaryCtxRetain", &[place(&mut context), device])?;
                 break;
             }
