@@ -6,7 +6,9 @@ use std::sync::{Mutex, OnceLock};
 
 use crate::call::{ARGUMENTS, Call, Hook, Real, instances};
 use crate::driver::Status;
-use crate::{allocations, compilers, copies, graphs, launch, modules, ordering, reporting, streams, unknown, watch};
+use crate::{
+    allocations, compilers, copies, graphs, launch, modules, ordering, reporting, reviews, streams, unknown, watch,
+};
 
 /// The hook for a function, named without its version or stream suffix.
 fn find(name: &str) -> Option<Hook> {
@@ -64,11 +66,13 @@ impl Binding {
         if INSIDE.replace(true) {
             return call.proceed();
         }
+        reviews::at_call();
         let status = (self.hook)(Call { ..call });
         if let Some(report) = self.report.filter(|_| status == 0) {
             report(&call);
         }
         reporting::report_fault(Status(status));
+        reviews::at_call();
         crate::link::await_recorder();
         INSIDE.set(false);
         status

@@ -246,6 +246,7 @@ fn launch(call: Call, shape: LaunchCall, stream: u64, [function, list]: [usize; 
     let Some(stream) = streams::stream_of(&call, stream) else {
         return watch::capture(handle, shape.grid, &values, || call.proceed());
     };
+    reviews::before_launch(stream.context);
     streams::in_turn(&stream, || {
         let follows_scan = watch::note_launch(stream.handle);
         let origin = watch::before_launch(&stream, &values);

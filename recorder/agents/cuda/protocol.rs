@@ -246,7 +246,7 @@ messages! {
         /// Decides: launch this twin, wait for it, and ask again with [`Notice::Tried`]. If the bytes with the address and
         /// length of `findings` are still zeros, only tell [`Notice::Uneventful`].
         Try { twin: TwinLaunch, findings: Option<(u64, u64)> },
-        /// Decides: make these copies, launch the original, and ask with [`Notice::Reviewing`] once its operation has ended.
+        /// Decides: make these copies, launch the original, and ask with [`Notice::Reviewing`] once its scans have ended.
         Keep { launch: u32, copies: Vec<[u64; 3]> },
     }
 

@@ -8,7 +8,7 @@ use crate::call::Call;
 use crate::driver::{self, Status, driver};
 use crate::link::{self, Link};
 use crate::protocol::Notice;
-use crate::{crash_watcher, orders, watch};
+use crate::{crash_watcher, orders, reviews, watch};
 
 /// Tells the recorder of a status, if it is the first to say that the current context has faulted.
 pub fn report_fault(status: Status) {
@@ -44,6 +44,7 @@ extern "C" fn exiting() {
     if let Some(status) = link::lock().and_then(|_| driver!(cuCtxGetId(0, &raw mut id)).err()) {
         report_fault(status);
     }
+    reviews::before_exit();
     watch::report_before_exit();
     link::lock().map(|mut link| orders::ask(&mut link, &Notice::Exiting {}, None));
 }

@@ -38,6 +38,18 @@ pub enum Unrepeatable {
     Disturbed,
 }
 
+/// The memory that is to be held.
+pub type Held = Result<Vec<Range<u64>>, Unrepeatable>;
+
+fn bytes_in(ranges: &[Range<u64>]) -> u64 {
+    ranges.iter().map(|range| range.end - range.start).sum()
+}
+
+/// Whether some ranges fit in a buffer that is kept between launches.
+pub fn is_small(ranges: &[Range<u64>]) -> bool {
+    bytes_in(ranges) <= SMALL_BUFFER_BYTES
+}
+
 /// What the second run of a launch is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -113,7 +125,7 @@ impl Extents<'_> {
         agent: &mut Agent,
         pointers: &[u64],
         is_spared: impl Fn(u64, &[&Tensor]) -> bool,
-    ) -> Result<Vec<Range<u64>>, Unrepeatable> {
+    ) -> Held {
         // An optimiser's launch has hundreds of both.
         let mut holders = vec![Vec::new(); pointers.len()];
         for tensor in self.hints.tensors {
@@ -129,9 +141,8 @@ impl Extents<'_> {
         if ranges.iter().any(|range| self.is_hosts(agent, range)) {
             return Err(Unrepeatable::Communicates);
         }
-        let bytes = |ranges: &[Range<u64>]| ranges.iter().map(|range| range.end - range.start).sum();
-        let too_large = Unrepeatable::TooLarge(bytes(&ranges));
-        [self.bridged(ranges.clone()), ranges].into_iter().find(|it| bytes(it) <= SMALL_BUFFER_BYTES).ok_or(too_large)
+        let too_large = Unrepeatable::TooLarge(bytes_in(&ranges));
+        [self.bridged(ranges.clone()), ranges].into_iter().find(|it| is_small(it)).ok_or(too_large)
     }
 
     /// The memory that an address may be in; `None` if it may be anywhere.
@@ -162,7 +173,7 @@ impl Extents<'_> {
     }
 
     /// The memory to hold for a launch.
-    pub fn to_hold(&self, agent: &mut Agent, footprint: &Footprint) -> Result<Vec<Range<u64>>, Unrepeatable> {
+    pub fn to_hold(&self, agent: &mut Agent, footprint: &Footprint) -> Held {
         let ((mut written, writes_known), (read, reads_known)) =
             (self.of_all(&footprint.writes), self.of_all(&footprint.reads));
         let mut is_hosts = |range: &Range<u64>| self.is_hosts(agent, range);
@@ -175,9 +186,8 @@ impl Extents<'_> {
         if !writes_known && (self.purpose == Purpose::Continuing || !reads_known) {
             let variables = self.variables.iter().map(|variable| variable.address..variable.address + variable.size);
             written = merged(self.memory.allocations().chain(variables).collect());
-            let is_large = written.iter().map(|range| range.end - range.start).sum::<u64>() > SMALL_BUFFER_BYTES;
             let is_unbounded = match self.purpose {
-                Purpose::Showing => is_large,
+                Purpose::Showing => !is_small(&written),
                 Purpose::Continuing => written.iter().any(&mut is_hosts),
             };
             return if is_unbounded { Err(Unrepeatable::Unbounded) } else { Ok(written) };

@@ -183,7 +183,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         let is_wanted = share.is_ok() && self.kernels.takes_machine_code(agent, &site.kernel);
         let is_until = self.session.options.until.is_some();
         if is_wanted && is_until && site.operation.is_scanned {
-            if let Some(order) = self.keep(agent, &site, &launch) {
+            if let Some(order) = self.keep(agent, &site, &launch, false) {
                 return order;
             }
         } else if is_wanted && !is_until {
@@ -224,6 +224,11 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         let options = &self.session.options;
         let declined = match share {
             Ok(_) if options.until.is_some() => {
+                if let Some(order) =
+                    site.operation.is_one_launch.then(|| self.keep(agent, site, &launch, true)).flatten()
+                {
+                    return order;
+                }
                 let name = launch.brief_kernel();
                 let order =
                     self.try_for_anomaly(agent, site, launch).inspect_err(|skip| self.explain_unwatched(&name, skip));

@@ -30,6 +30,8 @@ pub struct Operation {
     is_backward: bool,
     /// Whether the scans of its outputs show all that tests of its stores would.
     pub is_scanned: bool,
+    /// Whether it is known to have only one launch.
+    pub is_one_launch: bool,
 }
 
 /// A launch whose stores are tested, and that may not have ended.
@@ -101,6 +103,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             tensors: run.tensors.clone(),
             is_backward: run.is_backward,
             is_scanned: run.is_scanned,
+            is_one_launch: run.is_one_launch,
         })
     }
 

@@ -91,13 +91,9 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         };
         let code = self.kernels.code(kernel, twin, launch);
         self.memory.before(launch.number, |memory| twin.variables.iter().for_each(|it| memory.declare(context, it)));
-        let pointers = parameters.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        let mut kept = self.snapshots(
-            agent,
-            call,
-            launch.number,
-            pointers.chain(twin.variables.iter().map(|it| it.address)).collect(),
-        );
+        let hints = Hints { parameters: &parameters, ..site.hints() };
+        let pointers = hints.words().chain(twin.variables.iter().map(|it| it.address)).collect();
+        let mut kept = self.snapshots(agent, call, launch.number, pointers);
         // Stamps order the launches of a context that overlap. Any other launch comes after all that went before it.
         // So does each launch under `--host`, where the host's call comes between.
         let shares_epoch = self.epoch.0 == context && is_overlapping && !self.sink.host.is_on();
@@ -124,7 +120,6 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             Default::default()
         };
         let whole = blocks == launch.blocks() && !code.writes_unseen;
-        let hints = Hints { parameters: &parameters, ..site.hints() };
         let arguments = twin.arguments.iter().map(|argument| hints.typed(*argument)).collect();
         let (program, epoch) = (Some(code.id), self.epoch.1);
         let launch = Launch { program, parameters, arguments, epoch, cluster, shared_bytes, reason, ..launch.clone() };

@@ -1,4 +1,4 @@
-//! Serves `--until` for a framework's kernels that have no PTX, whose NaNs only the scan after their operation finds.
+//! Serves `--until` for the launches whose NaNs the scan after their operation finds: those that have no PTX, and Inductor's.
 //!
 //! The original runs, with a copy of what it may overwrite, and the agent keeps the launch until that scan has ended. Only
 //! a launch that made the event is rewritten. It is made again twice: to find the block that stored the element, and to
@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use gtrace_format::model::{Launch, LaunchNumber, Tensor, TensorUse, Trigger};
 
-use super::holding::{Extents, Purpose, Unrepeatable};
+use super::holding::{Extents, Held, Purpose, Unrepeatable, is_small};
 use super::launches::Site;
 use super::{PLAIN, Process};
 use crate::backends::cuda::agent::Agent;
 use crate::backends::cuda::kernels::Hints;
+use crate::backends::cuda::notes::Finding;
 use crate::backends::cuda::protocol::{Order, TwinLaunch};
 use crate::backends::cuda::twin::Probe;
 use crate::frameworks::pytorch;
@@ -51,21 +52,8 @@ fn is_only_read(pointer: u64, tensors: &[&Tensor]) -> bool {
 }
 
 impl<'scope, 'a: 'scope> Process<'scope, 'a> {
-    /// Lists a launch and has the agent keep it, if it could be made again.
-    pub(super) fn keep(&mut self, agent: &mut Agent, site: &Site, launch: &Launch) -> Option<Order> {
-        let is_repeating = self.review.as_ref().is_some_and(|review| !matches!(review.stage, Stage::Kept));
-        let is_plain = !site.call.cooperative && site.call.follows_copies && site.call.cluster.contains(&0);
-        if is_repeating || !is_plain || self.obstacle_to_waiting(agent, site).is_some() {
-            return None;
-        }
-        let study = self.study(agent, site).ok()?;
-        let parameters = &self.pass_arguments(agent, site, &study).ok()?;
-        self.abandon_review("another launch came before its operation ended");
-        let hints = Hints { parameters, ..site.hints() };
-        let mut pointers: Vec<_> = hints.words().collect();
-        pointers.sort_unstable();
-        pointers.dedup();
-        pointers.retain(|word| self.memory.holding(*word).is_some());
+    /// The memory to hold for a launch whose kernel has no PTX.
+    fn behind_pointers(&self, agent: &mut Agent, extents: &Extents, launch: &Launch, pointers: &[u64]) -> Held {
         let only_writes_results = pytorch::only_writes_results(&launch.kernel);
         let is_fresh = |pointer: u64| self.fresh.iter().any(|block| block.contains(&pointer));
         let is_spared = |pointer: u64, holders: &[&Tensor]| {
@@ -73,8 +61,32 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
                 || only_writes_results && holders.is_empty()
                 || holders.iter().all(|tensor| tensor.usage == TensorUse::Output) && is_fresh(pointer)
         };
+        extents.behind_pointers(agent, pointers, is_spared)
+    }
+
+    /// Lists a launch and has the agent keep it, if it could be made again.
+    pub(super) fn keep(&mut self, agent: &mut Agent, site: &Site, launch: &Launch, has_ptx: bool) -> Option<Order> {
+        let is_repeating = self.review.as_ref().is_some_and(|review| !matches!(review.stage, Stage::Kept));
+        let is_plain = !site.call.cooperative && site.call.follows_copies && site.call.cluster.contains(&0);
+        if is_repeating || !is_plain || self.obstacle_to_waiting(agent, site).is_some() {
+            return None;
+        }
+        let study = self.study(agent, site).ok()?;
+        let parameters = &self.pass_arguments(agent, site, &study).ok()?;
+        let hints = Hints { parameters, ..site.hints() };
+        let mut pointers: Vec<_> = hints.words().collect();
+        pointers.sort_unstable();
+        pointers.dedup();
+        pointers.retain(|word| self.memory.holding(*word).is_some());
         let extents = Extents { memory: &self.memory, hints, variables: &[], purpose: Purpose::Showing };
-        let ranges = extents.behind_pointers(agent, &pointers, is_spared);
+        let ranges = if has_ptx {
+            // A trial tests the stores that no twin can seek, and holds more.
+            let ranges = extents.to_hold(agent, &study.stores.footprint).ok();
+            Ok(ranges.filter(|ranges| is_small(ranges) && !study.stores.has_unplaced_writes)?)
+        } else {
+            self.behind_pointers(agent, &extents, launch, &pointers)
+        };
+        self.abandon_review("another launch came before its operation ended");
         let held = ranges.and_then(|ranges| self.trials.buffer(site.kernel.context).copies_of(agent, &ranges));
         let copies = held.clone().unwrap_or_default();
         let restore = held.map(|held| held.into_iter().map(|[to, from, size]| [from, to, size]).collect());
@@ -117,8 +129,15 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
                 self.record_writers(agent, &review).map_err(|cause| (event, Some(cause)))
             }
             Stage::Recording(event) => {
-                self.probing.withdraw(|watched| watched.launch.number == launch);
                 self.wait_for_flights();
+                let again = self.probing.withdraw(|watched| watched.launch.number == launch);
+                let has_event = |findings: &[Finding]| findings.iter().any(|finding| finding.anomaly == event.anomaly);
+                if again.is_some_and(|(watched, findings)| watched.is_thorough && !has_event(&findings)) {
+                    let noun = event.anomaly.noun();
+                    self.session.say(format!(
+                        "the recorded run of launch {launch} differs from its first: it stored no {noun}. The kernel may have a race"
+                    ));
+                }
                 Err((event, None))
             }
         };
@@ -136,7 +155,9 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
     fn locate(&mut self, agent: &mut Agent, review: &mut Review, event: Trigger) -> Result<TwinLaunch, String> {
         let Review { site, launch, restore, pointers, .. } = review;
         let copies = restore.clone().map_err(|cause| cause.to_string())?;
-        site.facts = self.kernels.machine_code(&site.kernel).map_err(|skip| skip.to_string())?.facts();
+        let facts = self.kernels.facts(agent, &site.kernel);
+        let facts = facts.or_else(|_| self.kernels.machine_code(&site.kernel).map(|code| code.facts()));
+        site.facts = facts.map_err(|skip| skip.to_string())?;
         if site.facts.may_wait {
             return Err(Unrepeatable::Communicates.to_string());
         } else if pointers.iter().any(|pointer| self.memory.holding(*pointer).is_none()) {

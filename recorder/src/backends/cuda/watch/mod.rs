@@ -31,6 +31,8 @@ pub struct Run {
     name: Arc<str>,
     /// Whether the scans of its outputs show all that tests of its stores would.
     pub is_scanned: bool,
+    /// Whether it is known to have only one launch.
+    pub is_one_launch: bool,
     /// The id of its thunk, if it is one of XLA's.
     thunk: Option<u32>,
     /// Whether its launches, the scans of its outputs and the stream's later work run strictly in that order.
@@ -229,6 +231,7 @@ impl<'a> Watcher<'a> {
         self.runs.entry(id).or_default().push_back(Run {
             name: enclosing.map_or(name.clone(), |enclosing| format!("{name} in {enclosing}")).into(),
             is_scanned: manner != Manner::Unknown,
+            is_one_launch: author == Author::Inductor {},
             thunk,
             is_in_line: true,
             stream: Stream::default(),
