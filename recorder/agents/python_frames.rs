@@ -171,8 +171,8 @@ impl Frames {
     pub fn hash(&self) -> u64 {
         let mix = |hash: u64, word: u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         self.with_code().fold(0, |hash, (frame, code)| {
-            let hash = mix(mix(hash, code), word(frame + self.interpreter.offsets.instruction));
-            CODE_IDENTITY.step_by(8).fold(hash, |hash, offset| mix(hash, word(code + offset)))
+            let identity = CODE_IDENTITY.step_by(8).fold(code, |sum, offset| sum.rotate_left(7) ^ word(code + offset));
+            mix(mix(hash, identity), word(frame + self.interpreter.offsets.instruction))
         })
     }
 

@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 /// The environment variable that holds the name of the recorder's socket. That is abstract, so that no file outlives a kill.
@@ -40,7 +40,11 @@ pub trait Field: Sized {
 
     /// Takes `count` values.
     fn take_all(count: usize, input: &mut &[u8]) -> Option<Vec<Self>> {
-        (0..count).map(|_| Self::take(input)).collect()
+        let mut items = Vec::with_capacity(count.min(input.len()));
+        for _ in 0..count {
+            items.push(Self::take(input)?);
+        }
+        Some(items)
     }
 }
 
@@ -116,6 +120,16 @@ impl Field for String {
 
     fn take(input: &mut &[u8]) -> Option<Self> {
         Self::from_utf8(Vec::take(input)?).ok()
+    }
+}
+
+impl<T: Field> Field for Arc<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        T::put(self, out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        T::take(input).map(Self::new)
     }
 }
 

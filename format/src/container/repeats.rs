@@ -1,9 +1,9 @@
 //! Keeps a long job's trace small. A job launches the same kernels from the same lines with the same tensors in every
 //! step, so the writer stores a launch or a list of tensors in full once, and afterwards refers to that record.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Record;
@@ -69,9 +69,9 @@ struct CallSite {
 /// The writer's side: the records that later ones may refer to.
 #[derive(Default)]
 pub(super) struct Shortener {
-    launches: HashMap<CallSite, (u32, Launch)>,
+    launches: FxHashMap<CallSite, (u32, Launch)>,
     launch_count: u32,
-    tensors: HashMap<Arc<[Tensor]>, u32>,
+    tensors: FxHashMap<Arc<[Tensor]>, u32>,
     operands_count: u32,
 }
 

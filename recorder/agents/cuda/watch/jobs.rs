@@ -96,9 +96,14 @@ impl Job {
             (length > 1 && stride != 0)
                 .then(|| ((stride as i64).unsigned_abs() * u64::from(view.element_bytes), length))
         };
-        let mut axes: Vec<_> = view.dimensions.iter().filter_map(in_bytes).collect();
-        axes.sort_unstable();
+        // Most tensors are dense and in order, and so are one row.
         let (mut row_bytes, mut outer) = (u64::from(view.element_bytes), Vec::<(u64, u64)>::new());
+        let mut rest = view.dimensions.iter().rev().filter_map(in_bytes).peekable();
+        while let Some((_, length)) = rest.next_if(|(stride, _)| *stride == row_bytes) {
+            row_bytes *= length;
+        }
+        let mut axes: Vec<_> = rest.collect();
+        axes.sort_unstable();
         for (stride, length) in axes {
             match outer.last_mut() {
                 None if stride == row_bytes => row_bytes *= length,

@@ -1,6 +1,5 @@
 """Wraps the launchers and autotuners of Triton, Inductor, Numba and JAX, as they are imported. launchers.rs is the other end."""
 
-import array
 import ctypes
 import functools
 import re
@@ -8,7 +7,7 @@ import struct
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -21,14 +20,16 @@ FRAME = re.compile(r'File "(.+)", line (\d+)')
 agent = ctypes.PyDLL(None)
 agent.gtrace_scans.restype = ctypes.c_bool
 agent.gtrace_triton_script.restype = ctypes.c_char_p
-agent.gtrace_set_block.argtypes = [ctypes.c_uint64, ctypes.c_uint64]
+agent.gtrace_set_block.argtypes = agent.gtrace_set_tensor_classes.argtypes = [ctypes.c_uint64, ctypes.c_uint64]
 agent.gtrace_add_array.argtypes = [ctypes.c_char_p, ctypes.c_uint64, ctypes.c_char, ctypes.c_uint8, ctypes.c_char_p, ctypes.c_size_t]
 triton_names: dict[str, Any] = {}
 exec(compile(agent.gtrace_triton_script(), "<gtrace>", "exec"), triton_names)
 
 
 # A launch as `gtrace_open` takes it: the kernel's signature, and the value of each parameter.
-Described = tuple[bytes, Sequence[Any]]
+Described = tuple[bytes, tuple[Any, ...]]
+make_built_in = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(("PyCFunction_NewEx", agent))
+open_scope, close_scope = (make_built_in(definition, "_cdata", None) for definition in (agent.gtrace_open, agent.gtrace_close))
 
 
 def signature_of(kernel: str, parameters: Iterable[tuple[str, int]]) -> bytes:
@@ -37,20 +38,16 @@ def signature_of(kernel: str, parameters: Iterable[tuple[str, int]]) -> bytes:
 
 def wrap_launcher(owner: Any, method: str, describe: Callable[..., Described], is_generated: bool) -> None:
     """`describe` takes the launcher's arguments. A compiled step calls the wrapper for most of its launches."""
-    launch, open_scope, close_scope = getattr(owner, method), agent.gtrace_open, agent.gtrace_close
+    launch = getattr(owner, method)
 
     @functools.wraps(launch)
     def watched(*arguments: Any, **options: Any) -> Any:
         try:
             signature, values = describe(*arguments, **options)
-            torch = sys.modules.get("torch")
-            # Any other subclass of a tensor may have no memory of its own.
-            dense = (torch.Tensor, torch.nn.Parameter) if torch else ()
-            tensors = array.array("Q", [value._cdata if type(value) in dense else 0 for value in values])
         except Exception as error:  # noqa: BLE001
-            signature, tensors = b"", array.array("Q")
+            signature, values = b"", ()
             remark(owner.__name__, error)
-        open_scope(signature, tensors.tobytes(), len(tensors), is_generated)
+        open_scope(signature, values, is_generated)
         try:
             return launch(*arguments, **options)
         finally:
@@ -76,7 +73,7 @@ def wrap_trial(owner: Any, method: str, count: Function = agent.gtrace_count_tri
 
 def describe_triton(kernel: Any, /, *arguments: Any, **options: Any) -> Described:
     names = [*kernel.arg_names[: len(arguments)], *options]
-    return signature_of(kernel.fn.__name__, ((name, UNKNOWN) for name in names)), [*arguments, *options.values()]
+    return signature_of(kernel.fn.__name__, ((name, UNKNOWN) for name in names)), (*arguments, *options.values())
 
 
 def inductor_usage(source: str, name: str, is_mutated: bool) -> int:
@@ -114,7 +111,7 @@ def describe_numba(kernel: Any, /, args: Any, *_: Any, **__: Any) -> Described:
     for name, value in zip(names, args):
         if type(value).__name__ == "DeviceNDArray":
             add_numba_array(name, value)
-    return signature_of(kernel.py_func.__name__, ((name, UNKNOWN) for name in names)), args
+    return signature_of(kernel.py_func.__name__, ((name, UNKNOWN) for name in names)), tuple(args)
 
 
 def source_comments(origins: Iterable[Any]) -> list[str]:
@@ -236,6 +233,7 @@ HOOKS: dict[str, Callable[[Any], None]] = {
     "triton.compiler.compiler": triton_names["hook_compiler"],
     "triton.runtime.jit": lambda module: wrap_launcher(module.JITFunction, "run", describe_triton, False),
     "triton.runtime.autotuner": lambda module: wrap_trial(module.Autotuner, "_bench"),
+    "torch.nn.parameter": lambda module: agent.gtrace_set_tensor_classes(id(module.torch.Tensor), id(module.Parameter)),
     "torch._dynamo.eval_frame": hide_from_dynamo,
     "torch._inductor.codecache": hook_graph_cache,
     "torch._inductor.codegen.triton": hook_code_generator,

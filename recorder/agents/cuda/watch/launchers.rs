@@ -1,17 +1,22 @@
 //! The functions that `launchers.py` calls, to say which kernel Python is launching and with which tensors.
 
 use std::cell::RefCell;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::operands::{Argument, Listed};
 use super::scopes::{self, Scope, Source};
 use super::settings::{self, remark};
 use super::torch_library::Tensor;
+use crate::interpreter::{BuiltIn, Object};
 use crate::protocol::watch::{Author, NumberKind, TensorView, Usage};
 use crate::{driver, interpreter, link};
 
 /// Whether the program uses a framework, other than PyTorch, whose launches have tensors.
 static HAS_FRAMEWORK: AtomicBool = AtomicBool::new(false);
+
+/// PyTorch's classes of tensors and of parameters. Any other subclass may have no memory of its own.
+static TENSOR_CLASSES: OnceLock<[u64; 2]> = OnceLock::new();
 
 thread_local!(static ARGUMENTS: RefCell<Vec<Argument>> = const { RefCell::new(Vec::new()) });
 
@@ -94,30 +99,43 @@ extern "C" fn gtrace_add_array(
     ARGUMENTS.with_borrow_mut(|all| all.push(Argument::Array(view)));
 }
 
-/// Opens a launcher's scope. `signature` has a line with the kernel's name, and then one for each parameter: the digit of
-/// its use, and its name. `tensors` has each parameter's tensor of PyTorch's, or 0. The script keeps those alive.
 #[unsafe(no_mangle)]
-extern "C" fn gtrace_open(signature: u64, tensors: *const Tensor, count: u32, is_generated: bool) {
-    let (signature, mut arguments) = (text(signature), ARGUMENTS.take());
+extern "C" fn gtrace_set_tensor_classes(tensor: u64, parameter: u64) {
+    TENSOR_CLASSES.get_or_init(|| [tensor, parameter]);
+}
+
+#[unsafe(export_name = "gtrace_open")]
+static OPEN: BuiltIn<3> = BuiltIn::new(open);
+#[unsafe(export_name = "gtrace_close")]
+static CLOSE: BuiltIn<0> = BuiltIn::new(close);
+
+/// Opens a launcher's scope. `attribute` is the name of a tensor's address.
+///
+/// `signature` has a line with the kernel's name, and then one for each parameter: the digit of its use, and its name.
+/// `values` is the tuple of the parameters' values, which the script keeps alive.
+extern "C" fn open(attribute: Object, given: Option<&[Object; 3]>) -> Object {
+    let Some(&[signature, values, is_generated]) = given else { return attribute.returned() };
+    let (signature, mut arguments) = (signature.text(), ARGUMENTS.take());
     let mut lines = signature.split('\n');
     let name = lines.next().unwrap_or_default().to_owned();
-    // SAFETY: the script passes that many words.
-    let tensors = (0..count as usize).map(|index| unsafe { tensors.add(index).read_unaligned() });
-    for (line, tensor) in lines.zip(tensors).filter(|(_, tensor)| tensor.0 != 0) {
-        let (digit, name) = line.split_at_checked(1).unwrap_or_default();
-        arguments.push(Argument::Torch { tensor, name: name.to_owned(), usage: usage(digit) });
-    }
-    let author = if is_generated { Author::Inductor {} } else { Author::User {} };
+    let is_tensor = |value: &Object| TENSOR_CLASSES.get().is_some_and(|classes| classes.contains(&value.class()));
+    let argument = |(line, value): (&str, Object)| {
+        let (tensor, (digit, name)) = (Tensor(value.address_in(attribute)?), line.split_at_checked(1)?);
+        Some(Argument::Torch { tensor, name: name.to_owned(), usage: usage(digit) })
+    };
+    arguments.extend(lines.zip(values.items()).filter(|(_, value)| is_tensor(value)).filter_map(argument));
+    let author = if is_generated.is_true() { Author::Inductor {} } else { Author::User {} };
     if !link::is_closed() {
         scopes::open(Scope::new(None, Source::Launcher(Listed { name, author, arguments })));
     }
+    attribute.returned()
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn gtrace_close() {
+extern "C" fn close(bound: Object, _: Option<&[Object; 0]>) -> Object {
     if !link::is_closed() {
         scopes::close(None);
     }
+    bound.returned()
 }
 
 #[unsafe(no_mangle)]

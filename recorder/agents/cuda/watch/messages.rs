@@ -5,6 +5,9 @@ use crate::wire::{Field, messages};
 /// The id of nothing: no stack, operation or label.
 pub const NONE: u32 = 0;
 
+/// The tensors of an operation.
+pub type Views = std::sync::Arc<Vec<TensorView>>;
+
 messages! {
     /// What the recorder wants watched.
     #[derive(Debug, Default)]
@@ -111,7 +114,7 @@ messages! {
         /// What it is part of: autograd's node in a backward pass, or else the operator that the program called.
         pub enclosing: Option<String>,
         pub is_backward: bool,
-        pub tensors: Vec<TensorView>,
+        pub tensors: Views,
         /// How many scans of its inputs will come.
         pub scans: u32,
     }
@@ -120,8 +123,8 @@ messages! {
     #[derive(Clone, Debug)]
     pub struct OperationEnd {
         pub id: u32,
-        /// Those of its start, each at the same index, and then its results.
-        pub tensors: Vec<TensorView>,
+        /// Those of its start, each at the same index, and then its results. `None` if they are just those.
+        pub tensors: Option<Views>,
         /// How many scans of its outputs will come.
         pub scans: u32,
         /// Whether there are any, and they come right after its launches in the same stream.

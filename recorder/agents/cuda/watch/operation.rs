@@ -4,9 +4,12 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::jobs::{Job, Role, has_floats, span};
+use super::operands::Inputs;
 use super::scanner::{MOST_JOBS, Scanner};
 use super::settings::{self, tell};
-use crate::protocol::watch::{Author, NONE, NumberKind, OperationEnd, OperationStart, TensorView, Usage, WatchNotice};
+use crate::protocol::watch::{
+    Author, NONE, NumberKind, OperationEnd, OperationStart, TensorView, Usage, Views, WatchNotice,
+};
 
 /// The largest integer input whose range is taken before its operation.
 const MAX_INDEX_BYTES: u64 = 8 << 20;
@@ -89,7 +92,7 @@ pub struct Description {
     pub author: Author,
     pub enclosing: Option<String>,
     pub is_backward: bool,
-    pub tensors: Vec<TensorView>,
+    pub tensors: Views,
 }
 
 impl Operation {
@@ -117,15 +120,17 @@ impl Operation {
     }
 
     /// Ends it. Its outputs are scanned in `stream`, if there is one in which they are sure to be ready.
-    pub fn end(self, tensors: Vec<TensorView>, stream: Option<u64>, has_live_inputs: bool) {
+    pub fn end(self, inputs: &Inputs, stream: Option<u64>, has_live_inputs: bool) {
+        let tensors = &inputs.views;
         let (id, target) = (self.story.start.id, self.story.scanner.zip(stream));
-        let mut jobs = target.map(|_| output_jobs(&tensors)).unwrap_or_default();
-        let sources = source_jobs(&tensors, MOST_JOBS.saturating_sub(jobs.len())).filter(|_| has_live_inputs);
+        let mut jobs = target.map(|_| output_jobs(tensors)).unwrap_or_default();
+        let sources = source_jobs(tensors, MOST_JOBS.saturating_sub(jobs.len())).filter(|_| has_live_inputs);
         let is_latest = self.latest_launch == LAUNCHES.load(Ordering::Relaxed);
         let is_scanned_in_line = !jobs.is_empty() && stream == self.stream && is_latest;
+        let tensors = inputs.are_revised.then(|| tensors.clone());
         let mut end = OperationEnd { id, tensors, scans: jobs.len() as u32, is_scanned_in_line };
         if !self.is_captured {
-            tell(WatchNotice::Ended { end: OperationEnd { tensors: std::mem::take(&mut end.tensors), ..end } });
+            tell(WatchNotice::Ended { end: OperationEnd { tensors: end.tensors.take(), ..end } });
         }
         if let Some((scanner, stream)) = target.filter(|_| !jobs.is_empty()) {
             jobs.extend(sources.iter().flatten());

@@ -64,8 +64,8 @@ impl Scope {
     }
 
     /// Its operation as the first launch finds it, if it is one.
-    fn describe(&self, launching: &Launching, device: i32) -> Option<(String, Author, Inputs)> {
-        match &self.source {
+    fn describe(&mut self, launching: &Launching, device: i32) -> Option<(String, Author, Inputs)> {
+        match &mut self.source {
             // If Python has run since the operator began, its tensors may be subclasses that only Python can describe.
             Source::Operator { inputs, python_frame } if *python_frame == python_stack::innermost_frame() => {
                 let torch = TORCH.get()?;
@@ -73,7 +73,7 @@ impl Scope {
                 let author = if name.starts_with("aten::") { Author::Aten {} } else { Author::Extension {} };
                 Some((name.to_owned(), author, Inputs::of_operator(torch, name, inputs, device)))
             }
-            Source::Launcher(listed) => Some((listed.name.clone(), listed.author, listed.inputs(device))),
+            Source::Launcher(listed) => Some((listed.name.clone(), listed.author, listed.take_inputs(device))),
             Source::Thunk(thunk) => {
                 let name =
                     thunk.program.iter().fold(thunk.name.clone(), |name, program| format!("{name} in {program}"));
@@ -97,18 +97,18 @@ impl Scope {
     }
 
     fn end(self) {
-        let Some(Begun { operation, inputs, frees }) = self.begun else { return };
+        let Some(Begun { operation, mut inputs, frees }) = self.begun else { return };
         let (device, own_stream) = (inputs.device, operation.stream);
         let Some((torch, record)) = TORCH.get().zip(self.record) else {
-            return operation.end(inputs.views, own_stream, true);
+            return operation.end(&inputs, own_stream, true);
         };
         let start = &operation.story.start;
         // A collective, or an extension with a stream of its own, may return before its results are ready.
         let is_ready = |stream: &u64| start.author == Author::Aten {} || own_stream == Some(*stream);
         let stream = torch.current_stream(device).filter(is_ready);
-        let tensors = inputs.with_results(torch, record, &start.name, start.author);
+        inputs.add_results(torch, record, &start.name, start.author);
         // An interpreter may have dropped an input by now, but the memory stays mapped until the driver gets it back.
-        operation.end(tensors, stream, frees == FREES.load(Ordering::Relaxed));
+        operation.end(&inputs, stream, frees == FREES.load(Ordering::Relaxed));
     }
 }
 

@@ -115,6 +115,7 @@ pub fn serve(session: &Session, sink: &Sink, connection: &mut Connection, pid: u
         while let Ok(notice) = agent.receive() {
             if let Some(order) = process.hear(notice, &mut agent) {
                 let _ = agent.send(&order);
+                process.list_kept();
             }
         }
         process.read_last_notes(0);

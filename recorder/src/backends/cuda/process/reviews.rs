@@ -25,6 +25,8 @@ const MAX_WRITERS: usize = 16;
 
 #[derive(Clone, Copy)]
 enum Stage {
+    /// The agent is about to get its order.
+    Ordered,
     /// The original has been launched.
     Kept,
     /// The run that finds the block, and the one that records it.
@@ -90,11 +92,20 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
         let held = ranges.and_then(|ranges| self.trials.buffer(site.kernel.context).copies_of(agent, &ranges));
         let copies = held.clone().unwrap_or_default();
         let restore = held.map(|held| held.into_iter().map(|[to, from, size]| [from, to, size]).collect());
-        let launch = self.add(&site.call, self.sink.ledger.uneventful().applied_to(launch.clone()), false);
-        self.watcher.defer(Some(launch.number));
-        let (number, site, queued) = (launch.number.0, site.clone(), self.streams.queued());
-        self.review = Some(Review { site, launch, stage: Stage::Kept, restore, pointers, queued });
+        let (site, launch) = (site.clone(), Arc::new(launch.clone()));
+        let number = launch.number.0;
+        self.review = Some(Review { site, launch, stage: Stage::Ordered, restore, pointers, queued: 0 });
         Some(Order::Keep { launch: number, copies })
+    }
+
+    /// Lists a launch that the agent has just been told to keep. The program does not wait for that.
+    pub(super) fn list_kept(&mut self) {
+        if let Some(review) = self.review.take_if(|review| matches!(review.stage, Stage::Ordered)) {
+            let launch = self.sink.ledger.uneventful().applied_to(Arc::unwrap_or_clone(review.launch));
+            let launch = self.add(&review.site.call, launch, false);
+            self.watcher.defer(Some(launch.number));
+            self.review = Some(Review { launch, stage: Stage::Kept, queued: self.streams.queued(), ..review });
+        }
     }
 
     /// Forgets a kept launch that has ended with no event.
@@ -113,7 +124,7 @@ impl<'scope, 'a: 'scope> Process<'scope, 'a> {
             self.streams.end_work(kernel.context, Some(call.stream));
         }
         let next = match review.stage {
-            Stage::Kept => {
+            Stage::Ordered | Stage::Kept => {
                 let Some(event) = self.watcher.defer(None) else { return Some(PLAIN) };
                 review.stage = Stage::Locating(event);
                 let is_intact = is_ready && self.streams.queued() == review.queued;

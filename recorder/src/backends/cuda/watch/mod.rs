@@ -197,7 +197,7 @@ impl<'a> Watcher<'a> {
             WatchNotice::NativeStack { id, addresses } => drop(self.places.native_stacks.insert(id, addresses)),
             WatchNotice::PythonStack { id, text } => drop(self.places.python_stacks.insert(id, text)),
             WatchNotice::Label { id, text } => drop(self.places.labels.insert(id, text.into())),
-            WatchNotice::Pointed { tensors } => self.pointed = Some(tensors.into_iter().map(tensors::tensor).collect()),
+            WatchNotice::Pointed { tensors } => self.pointed = Some(tensors::all(tensors.into())),
             WatchNotice::Began { start } => self.began(start),
             WatchNotice::Ended { end } => self.ended(end),
             WatchNotice::ScansLost { operation, count } => {
@@ -238,7 +238,7 @@ impl<'a> Watcher<'a> {
             manner,
             is_backward: is_backward || pytorch::unscales(&name),
             is_paused: self.sink.ledger.is_paused(),
-            tensors: tensors.into_iter().map(tensors::tensor).collect(),
+            tensors: tensors::all(tensors),
             launches: Vec::new(),
             has_ended: false,
             awaited: scans,
@@ -248,7 +248,7 @@ impl<'a> Watcher<'a> {
 
     fn ended(&mut self, OperationEnd { id, tensors, scans, is_scanned_in_line }: OperationEnd) {
         let Some(run) = self.runs.get_mut(&id).and_then(VecDeque::back_mut) else { return };
-        run.tensors = tensors.into_iter().map(tensors::tensor).collect();
+        tensors.into_iter().for_each(|views| run.tensors = tensors::all(views));
         run.awaited += scans;
         run.is_in_line &= is_scanned_in_line;
         run.end(self.sink);

@@ -1,9 +1,11 @@
 //! Puts the agent's tensors, and what its scans found in them, in the trace's terms.
 
+use std::sync::Arc;
+
 use gtrace_format::model::{Dimension, Element, Extremes, Scalar, Tensor, TensorUse};
 use half::{bf16, f16};
 
-use crate::backends::cuda::protocol::watch::{NumberKind, Sighting, Tally, TensorView, Usage};
+use crate::backends::cuda::protocol::watch::{NumberKind, Sighting, Tally, TensorView, Usage, Views};
 use crate::frameworks::causes::{Inputs, Sample};
 
 fn float(bytes: u8) -> Option<Scalar> {
@@ -24,7 +26,11 @@ fn element(kind: NumberKind, bytes: u8) -> Option<Element> {
     })
 }
 
-pub fn tensor(view: TensorView) -> Tensor {
+pub fn all(views: Views) -> Arc<[Tensor]> {
+    Arc::unwrap_or_clone(views).into_iter().map(tensor).collect()
+}
+
+fn tensor(view: TensorView) -> Tensor {
     let dimension = |(length, stride): (u64, u64)| Dimension { length, stride: stride as i64 };
     Tensor {
         name: view.name,
