@@ -10,8 +10,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::Scope;
 
 use gtrace_format::container::Record;
@@ -22,6 +22,10 @@ use serde::Serialize;
 use self::analyst::Analyst;
 use super::image::{self, Settled};
 use crate::{Session, Sink};
+
+/// A compiled model has dozens of kernels, which take seconds each. Each analyst takes the memory of a process of PyTorch's.
+const CORES_FOR_AN_ANALYST: usize = 3;
+const MAX_ANALYSTS: usize = 6;
 
 /// What the agent has sent for a kernel.
 #[derive(Clone)]
@@ -65,10 +69,14 @@ pub struct TritonKernels {
 }
 
 impl TritonKernels {
-    /// Starts the thread that adds the variables to the trace. It ends once this is dropped and its jobs are done.
+    /// Starts the threads that add the variables to the trace. They end once this is dropped and its jobs are done.
     pub fn start<'scope, 'a>(scope: &'scope Scope<'scope, 'a>, session: &'a Session, sink: &'a Sink, pid: u32) -> Self {
         let (jobs, receiver) = mpsc::channel();
-        scope.spawn(move || work(&receiver, session, sink));
+        let shared = Arc::new((Mutex::new(Backlog { receiver, waiting: Vec::new() }), Mutex::default()));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        for shared in vec![shared; (cores / CORES_FOR_AN_ANALYST).clamp(1, MAX_ANALYSTS)] {
+            scope.spawn(move || work(&shared.0, &shared.1, session, sink));
+        }
         Self { pid, requests: FxHashMap::default(), jobs }
     }
 
@@ -96,21 +104,32 @@ impl TritonKernels {
 
     /// Has a kernel's variables added to its program in the trace, in the background.
     pub fn describe(&self, kernel: TritonKernel, id: ProgramId, program: Arc<Program>) {
-        // The thread has ended only if it panicked, which its scope reports.
+        // The threads have ended only if they panicked, which their scope reports.
         let _ = self.jobs.send(Job { kernel, id, program });
     }
 }
 
-/// Does the jobs. Where the variables cannot be had, it says so once for each cause.
-fn work(jobs: &Receiver<Job>, session: &Session, sink: &Sink) {
-    let (mut analyst, mut told, mut waiting) = (Analyst::new(session), FxHashSet::default(), Vec::new());
-    loop {
-        waiting.extend(jobs.try_iter());
-        // The latest kernel comes first, since a program that is ended early is most likely to have failed there.
-        let Some(job) = waiting.pop().or_else(|| jobs.recv().ok()) else { return };
+/// The jobs that no thread has taken.
+struct Backlog {
+    receiver: Receiver<Job>,
+    waiting: Vec<Job>,
+}
+
+impl Backlog {
+    /// The latest kernel comes first, since a program that is ended early is most likely to have failed there.
+    fn next(&mut self) -> Option<Job> {
+        self.waiting.extend(self.receiver.try_iter());
+        self.waiting.pop().or_else(|| self.receiver.recv().ok())
+    }
+}
+
+/// Does jobs. Where the variables cannot be had, it says so once for each cause.
+fn work(backlog: &Mutex<Backlog>, told: &Mutex<FxHashSet<String>>, session: &Session, sink: &Sink) {
+    let mut analyst = Analyst::new(session);
+    while let Some(job) = backlog.lock().ok().and_then(|mut backlog| backlog.next()) {
         match job.tiles(&mut analyst) {
             Ok(tiles) => sink.record(&Record::Tiles(job.id, Arc::new(tiles))),
-            Err(why) if told.insert(why.clone()) => {
+            Err(why) if told.lock().is_ok_and(|mut told| told.insert(why.clone())) => {
                 let name = &job.program.functions[0].name;
                 session.say(format!("the names of Triton's variables are missing, first in {name}: {why}"));
             }
