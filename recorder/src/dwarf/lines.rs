@@ -29,6 +29,24 @@ pub struct Lines {
     prologue_ends: Vec<u64>,
 }
 
+/// The files of a line table, by their numbers.
+pub fn files_of<'data>(
+    header: &gimli::LineProgramHeader<Bytes<'data>>,
+    compiled_in: Option<Bytes<'data>>,
+    text: impl Fn(AttributeValue<Bytes<'data>>) -> Option<Bytes<'data>> + Copy,
+) -> Vec<Option<(String, AsBuilt)>> {
+    let path = |number| {
+        let file = header.file(number)?;
+        let folder = file.directory(header).filter(|_| file.directory_index() != 0).and_then(text);
+        let parts = [compiled_in, folder, Some(text(file.path_name())?)];
+        let path: PathBuf = parts.iter().flatten().map(|part| OsStr::from_bytes(part.slice())).collect();
+        let md5 = header.file_has_md5().then(|| *file.md5());
+        let as_built = AsBuilt { md5, size: file.size(), time: file.timestamp() };
+        Some((paths::text_of(&path.components().collect::<PathBuf>()), as_built))
+    };
+    (0..=header.file_names().len() as u64).map(path).collect()
+}
+
 impl Lines {
     pub fn read(root: Entry) -> Option<Self> {
         let (dwarf, unit) = (root.dwarf(), &root.unit.raw);
@@ -52,17 +70,7 @@ impl Lines {
         compiled_in: Option<Bytes<'data>>,
         text: impl Fn(AttributeValue<Bytes<'data>>) -> Option<Bytes<'data>> + Copy,
     ) -> Self {
-        let header = program.header();
-        let path = |number| {
-            let file = header.file(number)?;
-            let folder = file.directory(header).filter(|_| file.directory_index() != 0).and_then(text);
-            let parts = [compiled_in, folder, Some(text(file.path_name())?)];
-            let path: PathBuf = parts.iter().flatten().map(|part| OsStr::from_bytes(part.slice())).collect();
-            let md5 = header.file_has_md5().then(|| *file.md5());
-            let as_built = AsBuilt { md5, size: file.size(), time: file.timestamp() };
-            Some((paths::text_of(&path.components().collect::<PathBuf>()), as_built))
-        };
-        let mut lines = Self { files: (0..=header.file_names().len() as u64).map(path).collect(), ..Self::default() };
+        let mut lines = Self { files: files_of(program.header(), compiled_in, text), ..Self::default() };
 
         let (mut rows, mut sequence) = (program.rows(), Vec::<Row>::new());
         let (mut dropped, mut discriminated, mut previous_line) = (None, false, 0);

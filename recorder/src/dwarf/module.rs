@@ -1,5 +1,6 @@
 //! An executable or a library in a process: its functions, by debug info or by symbols.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -173,17 +174,23 @@ impl Module {
         self.function_symbols().map(|(name, code, _)| (name, code.start.wrapping_add(self.bias)))
     }
 
-    /// The linkage name and the code of each function that has a symbol, with the source files of its lines.
-    pub fn function_files(&self) -> impl Iterator<Item = (&'static str, Range<u64>, Vec<&str>)> {
-        self.function_symbols().map(|(name, code, _)| {
-            let files = self.info().units.lines_at(code.start).map(|lines| {
-                let mut numbers: Vec<_> = lines.rows_in(code.clone()).map(|row| row.file).collect();
-                numbers.sort_unstable();
-                numbers.dedup();
-                numbers.into_iter().filter_map(|number| lines.file(number.into())).collect()
-            });
-            (name, code.start.wrapping_add(self.bias)..code.end.wrapping_add(self.bias), files.unwrap_or_default())
-        })
+    /// The linkage name and the code of each function that has a symbol.
+    pub fn function_ranges(&self) -> impl Iterator<Item = (&'static str, Range<u64>)> {
+        let loaded = |code: Range<u64>| code.start.wrapping_add(self.bias)..code.end.wrapping_add(self.bias);
+        self.function_symbols().map(move |(name, code, _)| (name, loaded(code)))
+    }
+
+    /// The source files of the lines of a function's code.
+    pub fn files_in(&self, code: &Range<u64>) -> Vec<&str> {
+        let code = code.start.wrapping_sub(self.bias)..code.end.wrapping_sub(self.bias);
+        let Some(lines) = self.info().units.lines_at(code.start) else { return Vec::new() };
+        let numbers: BTreeSet<_> = lines.rows_in(code).map(|row| row.file).collect();
+        numbers.into_iter().filter_map(|number| lines.file(number.into())).collect()
+    }
+
+    /// The source files that its debug info names. A file may come more than once.
+    pub fn source_files(&self) -> impl Iterator<Item = String> {
+        self.info().units.source_files()
     }
 
     fn symbol_at(&self, address: u64) -> Option<(&Range<u64>, &'static str)> {

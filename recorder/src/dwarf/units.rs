@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Bytes;
 use super::entry::{Entry, EntryKey};
-use super::lines::Lines;
+use super::lines::{Lines, files_of};
 use crate::as_built::AsBuilt;
 
 /// With more debug info than this, a declaration is completed only from units that are open already.
@@ -196,6 +196,17 @@ impl<'data> Units<'data> {
     pub fn roots(&self) -> impl Iterator<Item = Entry<'_, 'data>> {
         let affordable = move |index: &usize| self.searchable || self.units[*index].unit.get().is_some();
         (0..self.units.len()).filter(affordable).filter_map(|index| self.root(index))
+    }
+
+    /// The source files that each unit names. No unit is indexed for that, and no line is read.
+    pub fn source_files(&self) -> impl Iterator<Item = String> {
+        let of_unit = |lazy: &LazyUnit<'data>| {
+            let dwarf = &self.files[lazy.file];
+            let unit = dwarf.unit(lazy.header).ok()?;
+            let text = |value| dwarf.attr_string(&unit, value).ok();
+            Some(files_of(unit.line_program.as_ref()?.header(), unit.comp_dir, text))
+        };
+        self.units.iter().filter_map(of_unit).flatten().flatten().map(|(path, _)| path)
     }
 
     /// The unit that holds an offset into a file's `.debug_info`, and the offset within it.

@@ -97,17 +97,18 @@ impl Boundary {
             [LINKED_FUNCTIONS, NO_CALLBACKS].map(|pattern| Regex::new(pattern).expect("the pattern is valid"));
         // A library of the toolchain's may have debug info too, for files that were somewhere else.
         let is_own = |path: &str| !is_library_file(path, &Disk) && (is_program || Disk.is_on_disk(path));
-        let (mut own_files, mut own_functions) = (FxHashMap::default(), Vec::new());
-        let mut has_stubs = false;
-        for (name, code, files) in module.function_files().filter(|(_, code, _)| mapping.range.contains(&code.start)) {
+        let files: FxHashSet<_> = module.source_files().collect();
+        let own_files: FxHashSet<_> = files.iter().map(String::as_str).filter(|path| is_own(path)).collect();
+        let has_own_lines =
+            |code: &Range<u64>| !own_files.is_empty() && module.files_in(code).iter().any(|it| own_files.contains(it));
+        let (mut own_functions, mut has_stubs) = (Vec::new(), false);
+        for (name, code) in module.function_ranges().filter(|(_, code)| mapping.range.contains(&code.start)) {
             if name.contains(LAUNCH_STUB) {
                 has_stubs = true;
                 self.functions.insert(code.start, RuntimeCode::Launcher);
-            } else if files.is_empty() && linked.is_match(name) {
+            } else if linked.is_match(name) && module.files_in(&code).is_empty() {
                 self.functions.insert(code.start, RuntimeCode::Library);
-            } else if files.into_iter().any(|path| *own_files.entry(path).or_insert_with(|| is_own(path)))
-                && !no_callbacks.is_match(name)
-            {
+            } else if has_own_lines(&code) && !no_callbacks.is_match(name) {
                 own_functions.push(code);
             }
         }
