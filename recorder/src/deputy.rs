@@ -1,6 +1,6 @@
 //! Does a job in a second process, which outlives this one for as long as it needs to finish.
 //!
-//! An attached process cannot go on without its tracer. So the tracer is not the process that a user or a scheduler kills.
+//! Only a living tracer can detach cleanly and finish its trace. So the tracer is not the process that a user or a scheduler kills.
 #![allow(unsafe_code, reason = "the deputy is made by `fork`")]
 
 use nix::sys::signal::{SigSet, Signal, kill};

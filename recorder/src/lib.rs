@@ -86,7 +86,7 @@ pub fn record(options: Options) -> Result<Report, Error> {
 
 /// Records a native process that is already running, and lets it run on. The options' command and backend are not used.
 ///
-/// The process cannot outlive its tracer meanwhile, so call this [`in_deputy`].
+/// Call this [`in_deputy`], so that the process is let go cleanly if gtrace is killed.
 pub fn attach(pid: u32, options: Options) -> Result<Report, Error> {
     log::start()?;
     let command = vec![cpu::attachable_program(pid)?.into()];

@@ -61,6 +61,16 @@ fn the_process_runs_on_if_gtrace_is_killed() {
 }
 
 #[test]
+fn the_process_runs_on_if_its_tracer_is_killed() {
+    let folder = server();
+    for options in ["", "--kernel tally", "--single-step"] {
+        let kill_tracer = "kill -9 $(awk '/TracerPid/ { print $2 }' /proc/$server/status); wait $!";
+        let once = format!("rm -f trace.gt; gtrace attach $server {options} & {AWAIT_ROUND}; {kill_tracer}");
+        beside_server(&folder, &format!("{once}; kill -0 $server && {{ {once}; }}"));
+    }
+}
+
+#[test]
 fn a_process_that_ends_while_attached_has_its_end_in_the_trace() {
     let folder = server();
     beside_server(&folder, &format!("gtrace attach $server & {AWAIT_ROUND}; touch stop; wait $!"));

@@ -20,7 +20,7 @@ use self::emit::{Borrowed, CacheAssembler, EmitResult};
 use self::translate::BasicBlock;
 use super::code::ProcessCode;
 use super::journal::{Journal, Layout, ThreadStream};
-use super::process::{BREAKPOINT, NativeProcess, Tid};
+use super::process::{BREAKPOINT, NativeProcess, Tid, WayOut};
 use crate::isa::x86::decoding::MAX_INSTRUCTION_BYTES;
 use crate::isa::x86::probe::WordIndex;
 use crate::isa::x86::registers::Registers;
@@ -34,6 +34,9 @@ const MAX_WORDS: WordIndex = 136;
 const MAX_BLOCK_INSTRUCTIONS: u32 = 64;
 /// More than any block's translation takes.
 const MAX_TRANSLATION_BYTES: u64 = 1 << 17;
+
+/// The second byte stops a thread that has been let go at the first.
+const TRAP: [u8; 2] = [BREAKPOINT; 2];
 
 /// Why translated code stops.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,6 +87,9 @@ pub struct CodeCache {
     /// For each address with a current translation, an index into `placed`.
     blocks: BTreeMap<u64, usize>,
     traps: FxHashMap<u64, CacheTrap>,
+    /// The offsets of the traps that the process has not been told of, and whether it must first forget the earlier ones.
+    unannounced: Vec<u64>,
+    was_cleared: bool,
     /// For each address with no translation yet, the traps that are to become jumps to it.
     waiting: FxHashMap<u64, Vec<u64>>,
     /// The targets that indirect branches reach without a trap.
@@ -97,8 +103,20 @@ pub struct CodeCache {
 impl CodeCache {
     /// A cache that is yet to be [shared](Self::share).
     pub fn new(area: SharedArea) -> Self {
-        let (placed, blocks, traps, waiting, landings, watched) = Default::default();
-        Self { area, end: 0, placed, blocks, traps, waiting, landings, watched, missed: None }
+        let (placed, blocks, traps, unannounced, waiting, landings, watched) = Default::default();
+        Self {
+            area,
+            end: 0,
+            placed,
+            blocks,
+            traps,
+            unannounced,
+            was_cleared: false,
+            waiting,
+            landings,
+            watched,
+            missed: None,
+        }
     }
 
     /// Maps the cache into the process, empty, through a stopped thread.
@@ -127,10 +145,31 @@ impl CodeCache {
     /// Drops every translation.
     fn clear(&mut self) {
         (self.placed, self.blocks, self.traps, self.waiting, self.landings) = Default::default();
-        self.end = area::CODE;
-        let miss = self.append(|assembler| end_dispatch(assembler).map(|()| assembler.raw(&[BREAKPOINT])));
-        self.traps.insert(self.end - 1, CacheTrap::Miss);
+        (self.end, self.unannounced, self.was_cleared) = (area::CODE, Vec::new(), true);
+        let miss = self.append(|assembler| end_dispatch(assembler).map(|()| assembler.raw(&TRAP)));
+        self.add_trap(self.end - TRAP.len() as u64, CacheTrap::Miss);
         self.area.write(area::TABLE, &self.area.address(miss).to_le_bytes().repeat(1 << 16));
+    }
+
+    fn add_trap(&mut self, offset: u64, trap: CacheTrap) {
+        self.traps.insert(offset, trap);
+        self.unannounced.push(offset);
+    }
+
+    /// Tells the process where the program stands at each new trap, in case its tracer dies.
+    pub fn announce_traps(&mut self, process: &mut NativeProcess) {
+        if std::mem::take(&mut self.was_cleared) {
+            process.forget_ways_out();
+        }
+        for offset in self.unannounced.drain(..) {
+            let way = match self.traps[&offset] {
+                CacheTrap::Link(address)
+                | CacheTrap::Refused(address)
+                | CacheTrap::Stale(Range { start: address, .. }) => WayOut::To { address, more_rounds: 0 },
+                CacheTrap::Miss => WayOut::Through(self.area.address(area::TARGET)),
+            };
+            process.add_way_out(self.area.address(offset), way);
+        }
     }
 
     /// Makes every return to an address stop the thread.
@@ -145,7 +184,7 @@ impl CodeCache {
         let near = changed.start.saturating_sub(u64::from(MAX_BLOCK_INSTRUCTIONS) * MAX_INSTRUCTION_BYTES)..changed.end;
         let overlaps = |_: &u64, index: &mut usize| self.placed[*index].addresses.end > changed.start;
         for (address, index) in self.blocks.extract_if(near, overlaps).collect::<Vec<_>>() {
-            self.area.write(self.placed[index].entry, &[BREAKPOINT]);
+            self.area.write(self.placed[index].entry, &TRAP);
             self.link(self.placed[index].entry, address);
         }
     }
@@ -155,7 +194,7 @@ impl CodeCache {
         match self.blocks.get(&target) {
             Some(index) => self.area.write(offset, &emit::jump(offset, self.placed[*index].entry)),
             None => {
-                self.traps.insert(offset, CacheTrap::Link(target));
+                self.add_trap(offset, CacheTrap::Link(target));
                 self.waiting.entry(target).or_default().push(offset);
             }
         }
@@ -200,7 +239,7 @@ impl CodeCache {
         for (offset, trap) in translation.traps {
             match trap {
                 CacheTrap::Link(target) => self.link(offset, target),
-                _ => drop(self.traps.insert(offset, trap)),
+                _ => self.add_trap(offset, trap),
             }
         }
         self.waiting.remove(&address).into_iter().flatten().for_each(|offset| self.link(offset, address));
@@ -296,7 +335,7 @@ impl CodeCache {
     /// Copies an instruction that may run at any address, with a trap after it, and returns where it is.
     pub fn trampoline(&mut self, bytes: &[u8]) -> u64 {
         self.area.set(area::CURSOR, self.area.address(self.area.log_start));
-        self.area.write(area::TRAMPOLINE, &[bytes, &[BREAKPOINT]].concat());
+        self.area.write(area::TRAMPOLINE, &[bytes, &TRAP].concat());
         self.area.address(area::TRAMPOLINE)
     }
 }

@@ -21,6 +21,7 @@ impl NativeProcess {
         let memory = open_memory(pid).map_err(failed())?;
         ptrace::seize(Pid::from_raw(pid), EVENTS).map_err(Error::system("trace the process"))?;
         let mut process = Self::new(pid, memory);
+        process.is_attached = true;
         process.note_running(pid);
         // A thread that is not yet traced can start others, so the search repeats once all that are known have stopped.
         loop {
@@ -34,7 +35,8 @@ impl NativeProcess {
                 break;
             }
         }
-        let taken_up = process.learn_trap_action(pid).and_then(|()| process.take_up_calls());
+        let taken_up = process.learn_trap_action(pid).and_then(|()| process.add_lifeline(pid));
+        let taken_up = taken_up.and_then(|()| process.take_up_calls());
         taken_up.inspect_err(|_| process.detach()).map_err(failed())?;
         Ok(process)
     }

@@ -8,6 +8,7 @@ mod attaching;
 mod descriptor;
 mod dispositions;
 mod handover;
+mod lifeline;
 mod replacement;
 mod running_out;
 mod stops;
@@ -35,6 +36,8 @@ use self::address_limit::AddressLimit;
 pub use self::address_limit::Limit;
 pub use self::dispositions::{Disposition, STOP_SIGNALS, SignalSets, bit};
 pub use self::handover::{Adoption, Lineage, is_reachable};
+use self::lifeline::Lifeline;
+pub use self::lifeline::WayOut;
 pub use self::running_out::RunEnd;
 use self::stops::TracedThread;
 pub use self::stops::{MANY_THREADS, ThreadStop};
@@ -125,6 +128,10 @@ pub struct NativeProcess {
     /// The address of the last `syscall` instruction that was seen to run.
     last_call_site: u64,
     trap_action: TrapAction,
+    /// What takes that action's place in an attached process, until the program sets another.
+    lifeline: Option<Lifeline>,
+    /// Whether it was running before gtrace, and so is never to end with it.
+    is_attached: bool,
     address_limit: AddressLimit,
     /// The bytes that breakpoints replace.
     breakpoints: BTreeMap<u64, u8>,
@@ -158,6 +165,8 @@ impl NativeProcess {
             has_run_unrecorded: false,
             last_call_site: 0,
             trap_action: TrapAction::default(),
+            lifeline: None,
+            is_attached: false,
             address_limit: AddressLimit::default(),
             breakpoints: BTreeMap::new(),
             exit: None,
@@ -212,11 +221,10 @@ impl NativeProcess {
         self.auxiliary(libc::AT_RANDOM).map_or(Ok(()), |address| self.write(address, NOT_RANDOM))
     }
 
-    /// Readies a stopped process for its present program. One that is recorded could not go on without
-    /// gtrace, and so ends with it.
+    /// Readies a stopped process for its present program. One that is recorded ends with gtrace, unless it is attached.
     pub fn begin_program(&mut self, is_recorded: bool) -> io::Result<()> {
         self.is_replaced = false;
-        let options = if is_recorded { EVENTS | Options::PTRACE_O_EXITKILL } else { EVENTS };
+        let options = if is_recorded && !self.is_attached { EVENTS | Options::PTRACE_O_EXITKILL } else { EVENTS };
         Ok(ptrace::setoptions(Pid::from_raw(self.pid), options)?)
     }
 
@@ -383,9 +391,9 @@ impl NativeProcess {
     }
 
     pub fn set_breakpoint(&mut self, address: u64) {
-        if let [byte] = self.read(address, 1)[..]
-            && self.memory.write_at(&[BREAKPOINT], address).is_ok()
-        {
+        let [byte] = self.read(address, 1)[..] else { return };
+        self.add_way_out(address, WayOut::Covered(byte));
+        if self.memory.write_at(&[BREAKPOINT], address).is_ok() {
             self.breakpoints.insert(address, byte);
         }
     }
@@ -461,6 +469,8 @@ impl ProgramMemory for NativeProcess {
 
 impl Drop for NativeProcess {
     fn drop(&mut self) {
-        self.kill();
+        if !self.is_attached {
+            self.kill();
+        }
     }
 }

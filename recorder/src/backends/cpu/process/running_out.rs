@@ -101,9 +101,11 @@ impl NativeProcess {
 
     /// Resumes a thread that has stopped for a SIGTRAP of the program's, or at one of the breakpoints that were `planted`.
     fn pass_trap(&mut self, tid: Tid, planted: &BTreeMap<u64, u8>) {
-        let hit = self.registers(tid).ok().filter(|at| planted.contains_key(&at.general.rip.wrapping_sub(1)));
-        let Some(mut registers) = hit else { return self.resume_natively(tid, SIGTRAP) };
-        registers.general.rip -= 1;
+        let Ok(mut registers) = self.registers(tid) else { return };
+        registers.general.rip = self.trap_address(tid, registers.general.rip);
+        if !planted.contains_key(&registers.general.rip) {
+            return self.resume_natively(tid, SIGTRAP);
+        }
         // The thread may have been killed meanwhile.
         let _ =
             self.set_registers(tid, &registers).and(self.restore_trap_handler(tid)).and(self.restore_trap_block(tid));

@@ -70,6 +70,8 @@ pub(super) struct TracedThread {
     until: Until,
     /// Whether it runs the program's own code, unrecorded.
     pub is_native: bool,
+    /// Whether it has stopped at a breakpoint, and has been moved back to that.
+    pub is_rewound: bool,
     /// False from a stop that callers see until they resume the thread.
     is_running: bool,
     /// Whether a caller waits for [`ThreadStop::Interrupted`].
@@ -312,7 +314,7 @@ impl NativeProcess {
             self.tasks.entry(tid).and_modify(|task| task.is_prodded = true);
             let _ = system::interrupt(tid);
         }
-        match system::wait(-1, if block && self.statuses.is_empty() { 0 } else { libc::WNOHANG }) {
+        match self.take_status(if block && self.statuses.is_empty() { 0 } else { libc::WNOHANG }) {
             Ok((0, _)) if self.statuses.is_empty() => return Ok(false),
             Ok((0, _)) => {}
             Ok(event) => self.statuses.push_back(event),
@@ -321,7 +323,7 @@ impl NativeProcess {
         }
         // All are taken before any thread is resumed, so that a thread which stops often cannot starve the others.
         while self.tasks.len() > 1
-            && let Ok(event @ (1.., _)) = system::wait(-1, libc::WNOHANG)
+            && let Ok(event @ (1.., _)) = self.take_status(libc::WNOHANG)
         {
             self.statuses.push_back(event);
         }

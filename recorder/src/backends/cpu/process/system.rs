@@ -119,6 +119,17 @@ pub fn wait(tid: Tid, flags: i32) -> io::Result<(Tid, i32)> {
     Ok((tid, status))
 }
 
+/// The thread whose status [`wait`] would give for any thread, or 0. The status stays.
+pub fn peek(flags: i32) -> io::Result<Tid> {
+    let flags = flags | libc::WEXITED | libc::WNOWAIT | libc::__WALL | libc::__WNOTHREAD;
+    // SAFETY: zeros make a `siginfo_t`, which outlives the call.
+    unsafe {
+        let mut info: siginfo_t = std::mem::zeroed();
+        Errno::result(libc::waitid(libc::P_ALL, 0, &mut info, flags))?;
+        Ok(info.si_pid())
+    }
+}
+
 /// Makes a ptrace request.
 ///
 /// # Safety

@@ -12,6 +12,7 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use super::dispositions::{SignalSets, bit};
+use super::lifeline::Lifeline;
 use super::stops::EnteredCall;
 use super::{NativeProcess, Tid};
 use crate::isa::x86::registers::RED_ZONE;
@@ -33,6 +34,16 @@ impl TrapAction {
     /// The action of a program that has just started.
     pub fn inherited(is_ignored: bool) -> Self {
         Self { handler: if is_ignored { IGNORE } else { DEFAULT }, ..Self::default() }
+    }
+
+    /// The action of a handler that takes a signal's details, and runs with every signal blocked.
+    pub fn of_handler(handler: u64, restorer: u64) -> Self {
+        const SA_RESTORER: i32 = 0x0400_0000;
+        Self { handler, flags: (libc::SA_SIGINFO | libc::SA_ONSTACK | SA_RESTORER) as u64, restorer, mask: u64::MAX }
+    }
+
+    pub fn bytes(self) -> Vec<u8> {
+        self.words().into_iter().flat_map(u64::to_le_bytes).collect()
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {
@@ -75,7 +86,7 @@ impl NativeProcess {
 
     /// Notes that `exec` has replaced the program.
     pub(super) fn reset_trap_action(&mut self) {
-        self.trap_action = TrapAction::inherited(self.ignores_trap());
+        (self.trap_action, self.lifeline) = (TrapAction::inherited(self.ignores_trap()), None);
     }
 
     /// Keeps the action that a call is about to set for SIGTRAP.
@@ -92,36 +103,49 @@ impl NativeProcess {
         match at.orig_rax as i64 {
             SYS_rt_sigprocmask | SYS_rt_sigreturn if self.needs_trap_state() => self.note_mask(tid),
             SYS_rt_sigaction if at.rdi as i32 == SIGTRAP && result == 0 => {
-                if at.rdx != 0 && self.ignores_trap() {
-                    self.write(at.rdx, &IGNORE.to_le_bytes())?;
+                if at.rdx != 0 && (self.ignores_trap() || self.has_lifeline()) {
+                    self.write(at.rdx, &self.trap_action.bytes())?;
                 }
-                self.trap_action = TrapAction::parse(&entry.input).unwrap_or(self.trap_action);
+                if let Some(action) = TrapAction::parse(&entry.input) {
+                    (self.trap_action, self.lifeline) = (action, None);
+                }
             }
             _ => {}
         }
         Ok(())
     }
 
-    /// Has a stopped child or a new program ignore SIGTRAP if this program does.
+    /// Gives a stopped child or a new program the program's action, if the kernel has another.
     pub(super) fn bequeath_trap_action(&mut self, tid: Tid) -> io::Result<()> {
-        if self.ignores_trap() { self.install_trap_action(tid) } else { Ok(()) }
+        let is_needed = self.ignores_trap() || self.has_lifeline();
+        if is_needed { self.call_sigaction(tid, self.trap_action, |place| [place, 0]).map(drop) } else { Ok(()) }
     }
 
-    /// Gives the kernel the program's action, through a stopped thread of any traced process.
-    fn install_trap_action(&mut self, tid: Tid) -> io::Result<()> {
-        self.call_sigaction(tid, |place| [place, 0]).map(drop)
+    /// The action that the kernel is to have.
+    fn installed_action(&self) -> TrapAction {
+        self.lifeline.as_ref().map_or(self.trap_action, Lifeline::action)
+    }
+
+    /// Gives the kernel that action, through a stopped thread.
+    pub(super) fn install_trap_action(&mut self, tid: Tid) -> io::Result<()> {
+        self.call_sigaction(tid, self.installed_action(), |place| [place, 0]).map(drop)
     }
 
     /// Asks the kernel for the action of a program that has run untraced, through a stopped thread.
     pub(super) fn learn_trap_action(&mut self, tid: Tid) -> io::Result<()> {
-        let [handler, flags, restorer, mask] = self.call_sigaction(tid, |place| [0, place])?;
+        let [handler, flags, restorer, mask] = self.call_sigaction(tid, self.trap_action, |place| [0, place])?;
         self.trap_action = TrapAction { handler, flags, restorer, mask };
         Ok(())
     }
 
-    /// Has a stopped thread call `sigaction` for SIGTRAP. `arguments` gets a place on the thread's stack that holds the
-    /// program's action, and gives the addresses of the new action and the old one. Returns what the place then holds.
-    fn call_sigaction(&mut self, tid: Tid, arguments: impl FnOnce(u64) -> [u64; 2]) -> io::Result<[u64; 4]> {
+    /// Has a stopped thread call `sigaction` for SIGTRAP. `arguments` gets a place on the thread's stack that holds
+    /// `action`, and gives the addresses of the new action and the old one. Returns what the place then holds.
+    fn call_sigaction(
+        &mut self,
+        tid: Tid,
+        action: TrapAction,
+        arguments: impl FnOnce(u64) -> [u64; 2],
+    ) -> io::Result<[u64; 4]> {
         let (task, place) =
             (Pid::from_raw(tid), self.registers(tid)?.general.rsp.wrapping_sub(RED_ZONE + ACTION_BYTES));
         let exchange = |mut words: [u64; 4]| -> io::Result<_> {
@@ -132,18 +156,18 @@ impl NativeProcess {
             }
             Ok(words)
         };
-        let (action, held) = (self.trap_action, exchange(self.trap_action.words())?);
+        let (held, known) = (exchange(action.words())?, (self.trap_action, self.lifeline.take()));
         let [new, old] = arguments(place);
         let result = self.inject(tid, SYS_rt_sigaction, [SIGTRAP as u64, new, old, size_of::<u64>() as u64, 0, 0]);
         // The call was followed like one of the program's, though its argument may be in a child's memory.
-        self.trap_action = action;
+        (self.trap_action, self.lifeline) = known;
         result.and(exchange(held))
     }
 
     /// Puts back the handler that a breakpoint in an unrecorded thread has reset. The thread can then trap harmlessly
     /// until [`restore_trap_block`](Self::restore_trap_block).
     pub fn restore_trap_handler(&mut self, tid: Tid) -> io::Result<()> {
-        let has_handler = !matches!(self.trap_action.handler, DEFAULT | IGNORE);
+        let has_handler = !matches!(self.installed_action().handler, DEFAULT | IGNORE);
         if self.task(tid).blocks_trap && has_handler && SignalSets::of(tid).caught & bit(SIGTRAP) == 0 {
             self.install_trap_action(tid)?;
         }

@@ -16,7 +16,7 @@ use super::{RecordingEnd, Supervised};
 use crate::backends::cpu::cache::{BULK_ROUNDS, CacheExit};
 use crate::backends::cpu::journal::Effect;
 use crate::backends::cpu::outside_writes::OutsideWrites;
-use crate::backends::cpu::process::{ThreadStop, Until};
+use crate::backends::cpu::process::{ThreadStop, Until, WayOut};
 use crate::backends::cpu::recording::ProcessRecording;
 use crate::backends::cpu::switches::Stepped;
 use crate::isa::x86::lower::{Manner, Special, has_bulk_form};
@@ -195,6 +195,7 @@ impl TurnRunner<'_, '_> {
     fn run_shared(&mut self, registers: &Registers) -> Supervised<Burst> {
         let (tid, mut late) = (self.thread.tid, Vec::new());
         self.thread.allow_traps(&self.recording.process)?;
+        self.cache.get().into_iter().for_each(|cache| cache.announce_traps(&mut self.recording.process));
         self.recording.process.set_registers(tid, registers)?;
         let burst = loop {
             let process = &mut self.recording.process;
@@ -267,7 +268,10 @@ impl TurnRunner<'_, '_> {
             return Ok(false);
         };
         let mut registers = Registers { general: before, extended: Vec::new() };
-        (registers.general.rip, registers.general.rcx) = (cache.trampoline(&self.recording.code[id].bytes), rounds);
+        let bytes = &self.recording.code[id].bytes;
+        (registers.general.rip, registers.general.rcx) = (cache.trampoline(bytes), rounds);
+        let way_out = WayOut::To { address: instruction.ip(), more_rounds: before.rcx - rounds };
+        self.recording.process.add_way_out(registers.general.rip + bytes.len() as u64, way_out);
         let (Burst::Trapped(mut after) | Burst::Faulted(mut after)) = self.run_shared(&registers)? else {
             return Ok(true);
         };

@@ -199,6 +199,7 @@ impl<'a> Supervisor<'a> {
                 self.recording.process.settle_calls();
                 // The process may have been killed meanwhile.
                 let _ = self.cache.withdraw(&mut self.recording.process, tid);
+                let _ = self.recording.process.remove_lifeline(tid);
             }
             Ok(RunEnd::Replaced) | Err(_) => {}
         }

@@ -108,6 +108,10 @@ impl SupervisedThread {
 
     /// Notes that the thread stands at an instruction of the program's, with these registers.
     pub fn arrive(&mut self, recording: &mut ProcessRecording, registers: Registers) {
+        if recording.process.has_lifeline() {
+            // The thread may have been killed meanwhile.
+            let _ = recording.process.set_registers(self.tid, &registers);
+        }
         self.next = recording.instruction_at(self.tid, registers.general.rip);
         self.stream.iter_mut().for_each(|stream| stream.set_segments(&registers));
         self.registers = registers;

@@ -57,18 +57,19 @@ impl Supervisor<'_> {
         }
         let process = &mut self.recording.process;
         let Ok(mut registers) = process.registers(tid) else { return Ok(()) };
+        let trap = process.trap_address(tid, registers.general.rip);
         match stop {
             ThreadStop::Interrupted if self.triggers.recorded == Recorded::All && !self.recording.journal.is_host() => {
                 syscall::rewind(&mut registers);
                 return self.begin(index, registers, false);
             }
-            ThreadStop::Signal(SIGTRAP) if self.triggers.has(registers.general.rip.wrapping_sub(1)) => {
-                registers.general.rip -= 1;
+            ThreadStop::Signal(SIGTRAP) if self.triggers.has(trap) => {
+                registers.general.rip = trap;
                 process.restore_trap_handler(tid)?;
                 return self.trigger(index, registers);
             }
-            ThreadStop::Signal(SIGTRAP) if self.host.has_breakpoint(registers.general.rip.wrapping_sub(1)) => {
-                registers.general.rip -= 1;
+            ThreadStop::Signal(SIGTRAP) if self.host.has_breakpoint(trap) => {
+                registers.general.rip = trap;
                 process.restore_trap_handler(tid)?;
                 return self.boundary_stop(index, registers);
             }
