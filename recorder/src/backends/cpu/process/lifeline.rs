@@ -165,7 +165,7 @@ impl NativeProcess {
         self.install_trap_action(tid)
     }
 
-    /// Takes the handler away, through a stopped thread. No trap may be left.
+    /// Takes the handler away, through a stopped thread.
     pub fn remove_lifeline(&mut self, tid: Tid) -> io::Result<()> {
         let Some(Lifeline { start, .. }) = self.lifeline.take() else { return Ok(()) };
         self.install_trap_action(tid)?;

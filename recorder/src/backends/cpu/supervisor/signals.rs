@@ -61,6 +61,12 @@ pub fn accept(
     if thread.signals.hold_trap(info) {
         return Ok(Delivery::Held);
     }
+    if info.si_signo == SIGTRAP && recording.process.has_lifeline() {
+        // The signal comes again, and then finds the program's own action.
+        recording.process.remove_lifeline(thread.tid)?;
+        thread.signals.postpone(&recording.process, info);
+        return Ok(Delivery::Held);
+    }
     match disposition {
         Disposition::Ignored | Disposition::Stops => Ok(Delivery::Dropped),
         Disposition::Handled => Ok(Delivery::Handled(info)),
