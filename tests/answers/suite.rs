@@ -262,6 +262,14 @@ fn correct_cpu_code_draws_no_finding() {
 }
 
 #[test]
+fn calls_that_overlap_race_though_only_their_function_is_recorded() {
+    let folder = Folder::with(&["programs/answers/overlap.c"]);
+    folder.ok("cc -g -pthread overlap.c -o app && gtrace record --kernel '^count$' ./app");
+    assert_eq!(places(&findings(&folder, "trace.gt")), [format!("overlap.c:{}: race", marked("overlap.c", "count"))]);
+    folder.ok("gtrace record --kernel '^count$' ./app locked && gtrace check");
+}
+
+#[test]
 fn an_index_that_wraps_into_live_memory_is_found_and_a_hash_is_not() {
     let folder = Folder::with(&["programs/answers/integers.c"]);
     for flags in ["-O0", "-O2"] {

@@ -135,7 +135,8 @@ fn gap(trace: &Trace, launch: &Launch, held: Option<&LaunchCoverage>) -> Option<
         Some(_) if is_outlived(launch) => launch.reason.to_string(),
         Some(held) if held.complete => return None,
         Some(LaunchCoverage { watched: None, .. }) if launch.native => {
-            "only some functions were recorded, which is too little to judge races and the heap".to_owned()
+            "only some functions were recorded, so the heap is not checked, and races only between calls that overlap"
+                .to_owned()
         }
         Some(_) if launch.native => "only part of the run is in the trace".to_owned(),
         Some(held) if held.blocks < launch.blocks() => {

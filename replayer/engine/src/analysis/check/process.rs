@@ -118,6 +118,13 @@ impl<'b> ProcessCheck<'_, 'b> {
         self.tasks().is_some_and(|tasks| tasks.is_scheduling())
     }
 
+    /// Whether only some functions were recorded. A thread may then follow anything whenever it enters one, and whenever
+    /// it may have heard from another, since unrecorded code may have passed the news on.
+    #[inline]
+    fn is_partial(&self) -> bool {
+        self.launch.watched.is_none()
+    }
+
     /// Notes a call to a library, when the player stands at a function's first instruction.
     #[inline]
     pub fn before(&mut self, player: &Player, instruction: &Instruction) {
@@ -138,6 +145,10 @@ impl<'b> ProcessCheck<'_, 'b> {
         let arguments =
             std::array::from_fn(|index| convention.arguments.get(index).map_or(0, |slot| value(player, *slot)));
         let (depth, red_zone) = (player.state().stack(0).len(), u64::from(convention.red_zone));
+        if depth <= 1 && self.is_partial() {
+            self.block.order.wait_for_anyone(&mut self.launch.order, player.chunk().header.warp, 0);
+        }
+        let thread = &mut self.warp.thread;
         if callee.only_waits {
             let stack = player.state().stack(0);
             thread.waiting_calls.retain(|count| stack.iter().any(|call| call.count == *count));
@@ -299,7 +310,9 @@ impl<'b> ProcessCheck<'_, 'b> {
             reads_beyond: is_library && role != Some(Role::Copies),
         };
         self.warp.taint.follow(ran, writes, &mut around, &mut self.shared.findings);
-        if !is_watched {
+        if self.is_partial() {
+            return self.find_races_in_part(ran, role, is_library, &frame);
+        } else if !is_watched {
             return;
         }
         let own_stack = frame.start..self.warp.thread.stack_top;
@@ -365,6 +378,23 @@ impl<'b> ProcessCheck<'_, 'b> {
         }
     }
 
+    /// What is checked of an instruction if the trace [is partial](Self::is_partial).
+    fn find_races_in_part(&mut self, ran: &Executed, role: Option<Role>, is_library: bool, frame: &Range<u64>) {
+        for touch in ran.touches {
+            if touch.atomic.is_some() {
+                self.launch.process.atomics.insert(touch.address, touch.size);
+            }
+            match role {
+                Some(Role::Copies) => self.find_race(ran, touch, frame),
+                None if !is_library => self.find_race(ran, touch, frame),
+                // An allocator counts too, since it hands memory from one thread to another.
+                _ => self.synchronise(ran, touch),
+            }
+        }
+        let depth = ran.player.state().stack(0).len();
+        self.warp.thread.calls.retain(|call| call.depth <= depth);
+    }
+
     /// Checks a library's access to a caller's buffer. True if it is a store that needs no other check.
     fn buffer_access(&mut self, ran: &Executed, touch: &Touch, role: Option<Role>, frame: &Range<u64>) -> bool {
         let buffers = &mut self.warp.thread.buffers;
@@ -400,6 +430,10 @@ impl<'b> ProcessCheck<'_, 'b> {
             tasks.may_get_own_data();
         }
         match touch.kind {
+            AccessKind::Load if self.is_partial() => {
+                self.block.order.wait_for_anyone(&mut self.launch.order, ran.warp(), 0)
+            }
+            AccessKind::Store if self.is_partial() => {}
             AccessKind::Load => self.block.order.acquire(&self.launch.order, by, at),
             AccessKind::Store => self.block.order.release(&mut self.launch.order, by, at, ORDERED),
         }
@@ -419,10 +453,13 @@ impl<'b> ProcessCheck<'_, 'b> {
     }
 
     fn user_access(&mut self, ran: &Executed, touch: &Touch, frame: &Range<u64>) {
-        let is_in_frame = frame.contains(&touch.address);
-        if !is_in_frame {
+        if !frame.contains(&touch.address) {
             self.bounds(ran, touch);
         }
+        self.find_race(ran, touch, frame);
+    }
+
+    fn find_race(&mut self, ran: &Executed, touch: &Touch, frame: &Range<u64>) {
         if !self.launch.process.has_threads || self.is_scheduling() {
             return;
         }
