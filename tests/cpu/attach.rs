@@ -4,7 +4,7 @@ use crate::secrets::{TOKEN, assert_no_leak};
 use crate::support::{Folder, Ran};
 use crate::{compiled, place};
 
-const UNHARMED: &str = "^sum right, interruptions 0, traps 1$";
+const UNHARMED: &str = "^sum right, interruptions 0, traps 2$";
 /// Waits until the trace has a round of the counting thread.
 const AWAIT_ROUND: &str =
     "wait_until 'gtrace replay trace.gt -batch -ex \"break tally\" -ex run 2>&1 | grep -q \"Breakpoint 1, \"'";

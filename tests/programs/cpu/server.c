@@ -41,6 +41,7 @@ int main(void) {
   while (access("stop", F_OK)) interruptions += usleep(20000) < 0;
   is_over = 1;
   for (int index = 0; index < 2; index++) pthread_join(threads[index], NULL);
+  __asm__("int3");
   raise(SIGTRAP);
   printf("sum %s, interruptions %d, traps %d\n", total == rounds * (rounds - 1) / 2 ? "right" : "wrong", interruptions, traps);
   return 0;

@@ -30,7 +30,8 @@ const WRAPPERS: &str = r"(?x)^(
 )$";
 
 /// What a file holds if it has device code, or links or opens a library that runs some.
-const GPU_MARKS: &str = r"(?-u)\.nv_fatbin\x00|lib(cuda|cudart|OpenCL|sycl|ze_loader|torch|python\d)[\w.-]*\.so";
+const GPU_MARKS: &str =
+    r"(?-u)\.nv_fatbin\x00|lib(cuda|cudart|OpenCL|sycl|ze_loader|omptarget|torch|python\d)[\w.-]*\.so";
 
 /// The folders in which packages keep their programs.
 const TOOL_FOLDERS: [&str; 3] = ["bin", "sbin", "libexec"];

@@ -131,16 +131,17 @@ fn lines_come_from_the_cubin_or_else_the_assembly_is_the_source() {
     }
 }
 
+fn program_of(cubin: &[u8], name: &str) -> gtrace_format::model::Program {
+    let symbol = kernels(cubin).into_iter().find(|symbol| symbol.contains(name)).unwrap();
+    let made = rewrite(&MachineKernel::read(cubin, &symbol).unwrap(), &settings(Selection::All), 255).unwrap();
+    made.program.validate().unwrap();
+    made.program
+}
+
 #[test]
 fn an_inlined_call_has_a_scope_and_the_compilers_own_function_has_no_line() {
     let Some(cubin) = cubin("machine_bugs.cu", &["-O3", "-lineinfo"]) else { return };
-    let program = |name: &str| {
-        let symbol = kernels(&cubin).into_iter().find(|symbol| symbol.contains(name)).unwrap();
-        let made = rewrite(&MachineKernel::read(&cubin, &symbol).unwrap(), &settings(Selection::All), 255).unwrap();
-        made.program.validate().unwrap();
-        made.program
-    };
-    let overrun = program("overrun");
+    let overrun = program_of(&cubin, "overrun");
     let load = overrun.instructions.iter().find(|it| it.text.to_string().contains(".64+0x4]")).unwrap();
     let ScopeKind::Function { name, call_site, .. } = &overrun.scopes[load.scope.unwrap().index()].kind else {
         panic!()
@@ -148,8 +149,21 @@ fn an_inlined_call_has_a_scope_and_the_compilers_own_function_has_no_line() {
     let source = std::fs::read_to_string(&overrun.files[load.line.unwrap().file.index()]).unwrap();
     let mark = |line: Option<SourceLine>| source.lines().nth(line?.line as usize - 1)?.split_once('@').map(|it| it.1);
     assert_eq!((name.as_str(), mark(load.line), mark(*call_site)), ("after", Some("beyond"), Some("called")));
-    let root = program("root");
+    let root = program_of(&cubin, "root");
     assert!(root.functions.len() == 2 && root.instructions.iter().all(|it| it.line.is_some() == (it.function.0 == 0)));
+}
+
+#[test]
+fn only_the_ends_of_a_flag_in_shared_memory_are_atomic() {
+    let Some(cubin) = cubin("../answers/idioms.cu", &["-O3", "-arch=sm_90a"]) else { return };
+    let atomics = |name: &str| {
+        let is_atomic = |op: &Op| matches!(op, Op::Access(access) if access.atomic.is_some());
+        let atomics = program_of(&cubin, name).instructions.into_iter().filter(|it| it.ops.iter().any(is_atomic));
+        let opcodes = atomics.map(|it| Sass::new(&it.text.to_string()).opcode.to_owned());
+        opcodes.filter(|opcode| opcode.ends_with('S')).collect::<Vec<_>>()
+    };
+    assert_eq!(atomics("between_warps"), ["LDS", "STS"]);
+    assert_eq!(atomics("volatile_tail"), [""; 0]);
 }
 
 fn refusal(cubin: &[u8], name: &str) -> Option<String> {
