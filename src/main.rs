@@ -28,8 +28,8 @@ mod replay;
 mod replay_only;
 mod report;
 mod slice;
-#[cfg(feature = "record")]
 mod stopping;
+#[cfg(feature = "record")]
 mod summary;
 mod verify;
 
