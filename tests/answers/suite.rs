@@ -213,6 +213,14 @@ fn opencl_bugs_are_found() {
     }
 }
 
+#[test]
+fn only_the_last_to_take_a_ticket_may_reset_it() {
+    let Some(folder) = with_opencl() else { return };
+    let record = "cc opencl.c -o app -lOpenCL && \"$OPENCL_TOOLS/intel\" gtrace record ./app resets_a_ticket";
+    folder.run(&format!("{record} && gtrace check")).exits(1).shows(&["kernels.cl:.*: race"]);
+    folder.ok(&format!("{record} mended && gtrace check"));
+}
+
 /// Records a correct program on the GPU. Neither its trace nor a part of it may draw a finding.
 fn assert_clean_on_gpu(file: &str, build: &str, command: &str) {
     if !has_gpu() {

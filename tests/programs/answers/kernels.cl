@@ -72,3 +72,9 @@ kernel void widened(global float *in, global float *out, int mended) {
   float narrow = wide;
   out[get_global_id(0)] = narrow;  // @narrow
 }
+
+kernel void resets_a_ticket(global int *tickets, global float *out, int mended) {
+  if (get_local_id(0) != 0) return;
+  int ticket = atomic_inc(tickets);
+  if (!mended || ticket == get_num_groups(0) - 1) *tickets = 0;
+}

@@ -224,6 +224,9 @@ impl<'b> KernelCheck<'_, 'b> {
             }
         };
         let shadow = if touch.space == Space::Shared { &mut self.block.shadow } else { &mut self.launch.shadow };
+        if touch.kind == AccessKind::Store && touch.atomic.is_some() && ran.touches[0].kind == AccessKind::Load {
+            shadow.observe(touch.address, touch.size, &mark);
+        }
         if let Some(rival) = shadow.access((touch.space, touch.address, touch.size), mark, &knowledge, races) {
             let has_met = knowledge.follows(touch.lane, rival.thread, rival.time);
             let reason = if has_met { Reason::BarrierFlags } else { Reason::Unordered };

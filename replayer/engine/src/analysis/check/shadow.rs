@@ -151,6 +151,22 @@ impl Shadow {
         rival
     }
 
+    /// Forgets the earlier atomic stores that an atomic update has seen, and its own load. What follows the update
+    /// follows them too, so the last thread to take a ticket may reset the counter.
+    pub fn observe(&mut self, address: u64, size: u64, update: &PastAccess) {
+        let is_seen = |old: &PastAccess| {
+            old.atomic >= update.atomic && (old.kind == AccessKind::Store || old.site == update.site)
+        };
+        for (number, bytes) in pages(address, size) {
+            let Some(page) = self.pages.get_mut(&number) else { continue };
+            let granules = page.granules(bytes);
+            for pair in page.atomics.get_mut(granules).unwrap_or_default() {
+                let mut left = (*pair).into_iter().flatten().filter(|old| !is_seen(old));
+                *pair = [left.next(), left.next()];
+            }
+        }
+    }
+
     /// What has been done to each byte. `atomics_only_count` says that no atomic has handed anything over.
     pub fn uses(&self, atomics_only_count: bool) -> Uses {
         let mut uses = Uses::default();
