@@ -88,7 +88,8 @@ fn the_printed_command_keeps_the_block_that_faults_though_the_trace_is_full() {
 #[test]
 fn a_block_that_hangs_is_kept_though_the_trace_is_full() {
     let Some(folder) = built(&["large.cu"], BUILDS[1]) else { return };
-    folder.ok("gtrace record --max-size 32M --launch 1 ./app stall 2>log & wait_until 'grep -q stalled log'; kill $!; wait $!; [ $? = 143 ]");
+    // The oldest running blocks are kept first, so those that started just before it must have time to end.
+    folder.ok("gtrace record --max-size 32M --launch 1 ./app stall 2>log & wait_until 'grep -q stalled log'; sleep 5; kill $!; wait $!; [ $? = 143 ]");
     let commands = ["goto end", "cuda block 15003 thread 0", "backtrace"];
     folder.replay("trace.gt", &commands).exits(0).shows(&[&at("large.cu", "stall")]);
 }

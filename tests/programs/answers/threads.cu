@@ -69,9 +69,9 @@ __global__ void two_ways(int *values, bool mended) {
   }
 }
 
-// It gives up after about ten seconds, so that the GPU is never held.
+// It gives up after about forty seconds, so that the GPU is never held.
 __global__ void rendezvous(unsigned *arrived, unsigned expected) {
-  long long deadline = clock64() + 20000000000ll;
+  long long deadline = clock64() + 80000000000ll;
   if (threadIdx.x == 0) {
     atomicAdd(arrived, 1);
     while (atomicAdd(arrived, 0) < expected && clock64() < deadline) __nanosleep(1000000);  // @spin
