@@ -6,45 +6,35 @@ use super::SourceFiles;
 use super::c_source::{code_of, words};
 use crate::model::{Atomicity, Class, Ordering, Program, Visibility};
 
-/// What a file says of volatile memory.
-struct Volatiles {
-    /// Whether any of its types is volatile.
-    has_any: bool,
-    /// The lines that have such a type, or a name that is declared with one.
-    lines: FxHashSet<u32>,
-}
-
-impl Volatiles {
-    fn of(text: &str) -> Self {
-        let (mut found, mut line) = (Self { has_any: false, lines: FxHashSet::default() }, 1);
-        // Each name with the depth of braces at which it lives. A parameter lives in the block that follows.
-        let (mut names, mut braces, mut parentheses) = (Vec::<(&str, u32)>::new(), 0u32, 0u32);
-        let code = code_of(text);
-        for piece in code.split_inclusive(['{', '}', '(', ')', '[', '=', ',', ';', '\n']) {
-            let words: Vec<_> = words(piece).collect();
-            let is_type = words.contains(&"volatile") && !words.iter().any(|word| word.trim_matches('_') == "asm");
-            found.has_any |= is_type;
-            if is_type || names.iter().any(|(name, _)| words.contains(name)) {
-                found.lines.insert(line);
-            }
-            let declarator = piece.trim_end_matches(['{', '(', ')', '[', '=', ',', ';']).trim_end();
-            if let Some(name) = words.last().filter(|name| is_type && declarator.ends_with(**name)) {
-                names.push((name, braces + parentheses.min(1)));
-            }
-            match piece.chars().last() {
-                Some('{') => braces += 1,
-                Some('}') => braces = braces.saturating_sub(1),
-                Some('(') => parentheses += 1,
-                Some(')') => parentheses = parentheses.saturating_sub(1),
-                Some('\n') => line += 1,
-                _ => {}
-            }
-            if piece.ends_with([';', '}']) {
-                names.retain(|(_, depth)| *depth <= braces);
-            }
+/// The lines of a file that have a volatile type, or a name that is declared with one.
+fn volatile_lines(text: &str) -> FxHashSet<u32> {
+    let (mut lines, mut line) = (FxHashSet::default(), 1);
+    // Each name with the depth of braces at which it lives. A parameter lives in the block that follows.
+    let (mut names, mut braces, mut parentheses) = (Vec::<(&str, u32)>::new(), 0u32, 0u32);
+    let code = code_of(text);
+    for piece in code.split_inclusive(['{', '}', '(', ')', '[', '=', ',', ';', '\n']) {
+        let words: Vec<_> = words(piece).collect();
+        let is_type = words.contains(&"volatile") && !words.iter().any(|word| word.trim_matches('_') == "asm");
+        if is_type || names.iter().any(|(name, _)| words.contains(name)) {
+            lines.insert(line);
         }
-        found
+        let declarator = piece.trim_end_matches(['{', '(', ')', '[', '=', ',', ';']).trim_end();
+        if let Some(name) = words.last().filter(|name| is_type && declarator.ends_with(**name)) {
+            names.push((name, braces + parentheses.min(1)));
+        }
+        match piece.chars().last() {
+            Some('{') => braces += 1,
+            Some('}') => braces = braces.saturating_sub(1),
+            Some('(') => parentheses += 1,
+            Some(')') => parentheses = parentheses.saturating_sub(1),
+            Some('\n') => line += 1,
+            _ => {}
+        }
+        if piece.ends_with([';', '}']) {
+            names.retain(|(_, depth)| *depth <= braces);
+        }
     }
+    lines
 }
 
 /// Settles the instructions of a whole program that are [`Class::PerhapsVolatile`], as far as their own source does.
@@ -53,11 +43,11 @@ pub(super) fn resolve(program: &mut Program, sources: &dyn SourceFiles) {
     let mut known = FxHashMap::default();
     for instruction in instructions.iter_mut().filter(|instruction| instruction.class == Class::PerhapsVolatile) {
         let Some(line) = instruction.line.filter(|line| !library_files.contains(&line.file)) else { continue };
-        let read = || Some(Volatiles::of(&sources.text(files.get(line.file.index())?)?));
-        let Some(volatiles) = known.entry(line.file).or_insert_with(read) else { continue };
-        if !volatiles.has_any {
+        let read = || Some(volatile_lines(&sources.text(files.get(line.file.index())?)?));
+        let Some(lines) = known.entry(line.file).or_insert_with(read) else { continue };
+        if lines.is_empty() {
             instruction.class = Class::Plain;
-        } else if volatiles.lines.contains(&line.line) {
+        } else if lines.contains(&line.line) {
             instruction.make_atomic(Atomicity { ordering: Ordering::Relaxed, visibility: Visibility::System });
         }
     }
@@ -81,13 +71,13 @@ mod tests {
               *(volatile int *)cells = 2;\n\
               int ordinary = cells[0];\n\
             }";
-        let mut lines = Vec::from_iter(Volatiles::of(source).lines);
+        let mut lines = Vec::from_iter(volatile_lines(source));
         lines.sort_unstable();
         assert_eq!(lines, [1, 3, 4, 7, 9, 10]);
     }
 
     #[test]
     fn volatile_assembly_is_no_type() {
-        assert!(!Volatiles::of("asm volatile(\"exit;\"); __asm__ volatile(\"\");").has_any);
+        assert!(volatile_lines("asm volatile(\"exit;\"); __asm__ volatile(\"\");").is_empty());
     }
 }
