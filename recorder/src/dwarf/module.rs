@@ -171,13 +171,17 @@ impl Module {
 
     /// The linkage name and entry point of each function that has a symbol. A function may come more than once.
     pub fn functions(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        self.function_symbols().map(|(name, code, _)| (name, code.start.wrapping_add(self.bias)))
+        self.function_ranges().map(|(name, code)| (name, code.start))
     }
 
     /// The linkage name and the code of each function that has a symbol.
     pub fn function_ranges(&self) -> impl Iterator<Item = (&'static str, Range<u64>)> {
-        let loaded = |code: Range<u64>| code.start.wrapping_add(self.bias)..code.end.wrapping_add(self.bias);
-        self.function_symbols().map(move |(name, code, _)| (name, loaded(code)))
+        self.function_symbols().map(|(name, code, _)| (name, self.loaded(code)))
+    }
+
+    /// Where a range of the file's addresses lies in the process.
+    fn loaded(&self, code: Range<u64>) -> Range<u64> {
+        code.start.wrapping_add(self.bias)..code.end.wrapping_add(self.bias)
     }
 
     /// The source files of the lines of a function's code.
@@ -278,8 +282,7 @@ impl Module {
             (demangle(&target) + "@plt", target + "@plt", vec![code])
         };
         let body_address = self.body_address(&ranges[0], function).wrapping_add(self.bias);
-        let loaded = |code: Range<u64>| code.start.wrapping_add(self.bias)..code.end.wrapping_add(self.bias);
-        let ranges: Vec<_> = ranges.into_iter().map(loaded).collect();
+        let ranges: Vec<_> = ranges.into_iter().map(|code| self.loaded(code)).collect();
         Some(FunctionSymbol { name, linkage_name, address: ranges[0].start, body_address, ranges })
     }
 
