@@ -101,6 +101,7 @@ pub fn attach(pid: u32, options: Options) -> Result<Report, Error> {
 /// is no such job.
 pub fn resume(pid: u32, options: &Options) -> Option<Result<Exit, Error>> {
     let recorder = resuming::recorder_of(pid)?;
-    let session = Session::new(Options { command: vec![format!("/proc/{pid}/exe").into()], ..options.clone() });
+    let command = vec![format!("/proc/{pid}/exe").into()];
+    let session = log::start().and_then(|()| Session::new(Options { command, ..options.clone() }));
     Some(session.and_then(|session| resuming::resume(&session, pid, recorder)))
 }
